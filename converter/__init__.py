@@ -1,0 +1,1 @@
+"""Model in, plan out. Needs no device."""

@@ -1,0 +1,79 @@
+"""A TFLite model as read from its file: typed, checked and never changed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point). Both arrays have one entry, or one along `axis`."""
+
+    scale: NDArray[np.float32]
+    zero_point: NDArray[np.int64]
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    index: int
+    name: str
+    type: str  # the schema's name, such as "FLOAT32"
+    shape: Shape  # as stored: stale after a resize, and sometimes wrong after WHILE
+    shape_signature: Shape  # -1 marks a dynamic dimension
+    data: NDArray[np.uint8] | None = None  # a constant's bytes, as TFLite sees them
+    quantization: Quantization | None = None
+    is_variable: bool = False
+    sparsity: Any = None  # the schema's SparsityParametersT
+    unreadable: str | None = None  # why we cannot interpret it, such as blockwise quantization
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    index: int
+    name: str  # the builtin's name, such as "CONV_2D", or the custom code
+    builtin_code: int
+    inputs: tuple[Tensor | None, ...]  # None is an omitted optional input
+    outputs: tuple[Tensor, ...]
+    intermediates: tuple[Tensor, ...] = ()
+    options: Any = None  # the schema's options object, from either union; None if absent
+    custom_options: bytes = b""
+
+    @property
+    def is_custom(self) -> bool:
+        return self.builtin_code == _CUSTOM_CODE
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    index: int
+    name: str
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    key: str
+    subgraph: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    content: bytes
+    subgraphs: tuple[Subgraph, ...]
+    signatures: tuple[Signature, ...]
+    metadata: dict[str, bytes]
+
+
+_CUSTOM_CODE = 32

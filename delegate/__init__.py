@@ -1,0 +1,1 @@
+"""Runs plans: the C library, its Python loader, and devices through PyOpenCL."""

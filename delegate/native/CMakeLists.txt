@@ -1,0 +1,2 @@
+cmake_minimum_required(VERSION 3.15)
+project(litecl_delegate C)

@@ -1,0 +1,1 @@
+"""Kernel templates, their schedules and the targets."""

@@ -1,0 +1,1 @@
+"""Run TFLite models in OpenCL kernels."""

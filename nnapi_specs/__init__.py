@@ -1,0 +1,1 @@
+"""NNAPI-style specs: their language, a generated suite and a runner."""
