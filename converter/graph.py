@@ -58,6 +58,7 @@ class Subgraph:
     operators: tuple[Operator, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    control_edges: tuple[tuple[int, int], ...] | None = None  # (earlier, later), from metadata
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,32 @@
+"""The largest model that litecl reads. Each limit is far above any real mobile model."""
+
+from __future__ import annotations
+
+import math
+
+from .errors import InvalidModel
+from .graph import Shape
+
+FILE_BYTES = 8 << 30
+SUBGRAPHS = 10_000
+OPERATORS = 200_000
+TENSORS = 1_000_000
+RANK = 16
+TENSOR_ELEMENTS = 2**31 - 1
+NESTING = 32  # of control flow
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InvalidModel(f"the model has {count:,} {what}; the limit is {limit:,}")
+
+
+def shape_fault(shape: Shape) -> str | None:
+    """What is wrong with a shape, worded to follow the name of its tensor."""
+    if len(shape) > RANK:
+        return f"has rank {len(shape):,}; the limit is {RANK}"
+    if min(shape, default=0) < 0:
+        return f"has a negative size in its shape {list(shape)}"
+    if math.prod(size for size in shape if size) > TENSOR_ELEMENTS:
+        return f"has shape {list(shape)}; the limit is {TENSOR_ELEMENTS:,} elements"
+    return None
