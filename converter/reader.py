@@ -197,7 +197,7 @@ def _read_tensor(index: int, table: Table, buffers: Buffers, is_input: bool) -> 
         shape=shape,
         shape_signature=signature if len(signature) == len(shape) else shape,
         data=data,
-        quantization=parameters and _read_quantization(parameters),
+        quantization=_read_quantization(parameters) if parameters else None,
         is_variable=bool(table.number(TensorField.IS_VARIABLE, "B")),
         sparsity=sparsity and _unpack(schema.SparsityParametersT, sparsity),
     )

@@ -85,7 +85,7 @@ class Graph:
         return Graph(self)
 
     def tensor(self, shape, dtype=np.float32, *, name=None, scale=None, zero_point=0, axis=0):
-        """A size of -1 is dynamic, and stored as 1. `scale` is a number, or one for each channel."""
+        """A size of -1 is dynamic, and stored as 1. `scale` is one number, or one a channel."""
         tensor, index = schema.TensorT(), len(self.graph.tensors)
         tensor.name = f"t{index}" if name is None else name
         tensor.type = type_code(dtype)

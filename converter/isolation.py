@@ -1,0 +1,63 @@
+"""Calls a function in a child process, so that a crash or a hang in TFLite costs only the call."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# -c puts the working directory on the path, where a user's script could shadow a module.
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
+_WALL_SECONDS_PER_CPU_SECOND = 10
+
+
+class ChildFailed(Exception):
+    """The child crashed, raised, or passed a limit. The message says which."""
+
+
+def call_in_child(
+    function: Callable[..., Result], *arguments: Any, cpu_seconds: int, memory: int
+) -> Result:
+    """`function` is a module's own. The limit is on CPU time, which a busy machine does not eat."""
+    try:
+        child = subprocess.run(
+            [sys.executable, "-c", _BOOTSTRAP, *filter(None, sys.path)],
+            input=pickle.dumps((cpu_seconds, memory)) + pickle.dumps((function, arguments)),
+            capture_output=True,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            timeout=cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND,
+        )
+    except subprocess.TimeoutExpired:
+        raise ChildFailed("it gave no answer in time") from None
+    except OSError as error:
+        raise ChildFailed(f"no process could be started: {error}") from None
+    if child.returncode < 0:
+        raise ChildFailed(f"it crashed or passed its time limit (signal {-child.returncode})")
+    if child.returncode or not child.stdout:
+        lines = child.stderr.decode(errors="replace").strip().splitlines()
+        raise ChildFailed(lines[-1] if lines else f"it exited with status {child.returncode}")
+    result: Result = pickle.loads(child.stdout)
+    return result
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # native code prints too
+    cpu_seconds, memory = pickle.load(sys.stdin.buffer)
+    _lower_limit(resource.RLIMIT_CPU, cpu_seconds)
+    _lower_limit(resource.RLIMIT_AS, memory)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    function, arguments = pickle.load(sys.stdin.buffer)
+    with answers:
+        pickle.dump(function(*arguments), answers)
+
+
+def _lower_limit(kind: int, value: int) -> None:
+    limit = min(x for x in (value, *resource.getrlimit(kind)) if x != resource.RLIM_INFINITY)
+    resource.setrlimit(kind, (limit, limit))
