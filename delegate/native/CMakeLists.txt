@@ -1,2 +1,44 @@
 cmake_minimum_required(VERSION 3.15)
 project(litecl_delegate C)
+
+# Off by default, so that a newer compiler's new warning cannot break an install.
+option(LITECL_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+add_library(litecl_delegate SHARED
+  crc32.c
+  delegate.c
+  device.c
+  fingerprint.c
+  invoke.c
+  load.c
+  lz4.c
+  opencl.c
+  options.c
+  plan_check.c
+  plan_parse.c
+  program_cache.c
+  programs.c
+  provider.c
+  report.c
+  subgraph.c
+)
+set_target_properties(litecl_delegate PROPERTIES
+  C_STANDARD 11
+  C_STANDARD_REQUIRED ON
+  C_EXTENSIONS OFF
+  C_VISIBILITY_PRESET hidden
+)
+target_compile_definitions(litecl_delegate PRIVATE _GNU_SOURCE)
+target_compile_options(litecl_delegate PRIVATE
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $<$<BOOL:${LITECL_WERROR}>:-Werror>)
+
+find_package(Threads REQUIRED)
+target_link_libraries(litecl_delegate PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Contexts and built programs last as long as the process, so the library must too.
+target_link_options(litecl_delegate PRIVATE -Wl,-z,nodelete)
+
+install(TARGETS litecl_delegate LIBRARY DESTINATION litecl/delegate)

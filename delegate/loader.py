@@ -1,0 +1,109 @@
+"""Finds the C library and loads it as a delegate, without importing any TFLite runtime."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..converter.errors import LiteclError
+
+# The shapes are None on first use. Spelled out, since importing the graph would import NumPy.
+PlanProvider = Callable[[int, tuple[tuple[int, ...], ...] | None], bytes]
+
+_LIBRARY_NAME = "liblitecl_delegate.so"
+
+# These follow native/provider.h.
+_Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
+_Provider = ctypes.CFUNCTYPE(
+    None, ctypes.c_int, ctypes.POINTER(ctypes.c_int32), ctypes.c_size_t, _Reply, ctypes.c_void_p
+)
+_ReportError = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+
+
+def library_path() -> Path:
+    """The path of the delegate library."""
+    # An editable install keeps the sources in the checkout and the library in site-packages.
+    folders = [Path(__file__).parent, *(Path(entry, "litecl", "delegate") for entry in sys.path)]
+    for folder in folders:
+        if (folder / _LIBRARY_NAME).is_file():
+            return (folder / _LIBRARY_NAME).absolute()
+    raise LiteclError(f"{_LIBRARY_NAME} is missing; install litecl with pip, which builds it")
+
+
+def load(provider: PlanProvider | None, options: Mapping[str, str]) -> object:
+    """A delegate for any runtime's `Interpreter`. Without a provider it reads the model's plan."""
+    pyopencl = importlib.util.find_spec("pyopencl")
+    if pyopencl is not None and pyopencl.origin is not None:
+        options = {"pyopencl_dir": os.path.dirname(pyopencl.origin), **options}
+    return _Delegate(provider, options)
+
+
+class _Delegate:
+    """An `Interpreter` holds on to this object, and asks it only for the pointer."""
+
+    _pointer: int | None = None
+
+    def __init__(self, provider: PlanProvider | None, options: Mapping[str, str]) -> None:
+        self._library = _open_library()
+        strings = ctypes.c_char_p * len(options)
+        errors: list[bytes] = []
+        self._pointer = self._library.tflite_plugin_create_delegate(
+            strings(*map(os.fsencode, options)),
+            strings(*map(os.fsencode, options.values())),
+            len(options),
+            _ReportError(errors.append),
+        )
+        if self._pointer is None:
+            raise LiteclError(b"".join(errors).decode(errors="replace"))
+        if provider is not None:
+            self._callback = _Provider(functools.partial(_answer, provider))
+            self._library.litecl_set_plan_provider(self._pointer, self._callback)
+
+    def _get_native_delegate_pointer(self) -> int | None:
+        return self._pointer
+
+    def __del__(self) -> None:
+        if self._pointer is not None:
+            self._library.tflite_plugin_destroy_delegate(self._pointer)
+
+
+@functools.cache
+def _open_library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(library_path()))
+    strings = ctypes.POINTER(ctypes.c_char_p)
+    create = library.tflite_plugin_create_delegate
+    create.argtypes = [strings, strings, ctypes.c_size_t, _ReportError]
+    create.restype = ctypes.c_void_p
+    library.tflite_plugin_destroy_delegate.argtypes = [ctypes.c_void_p]
+    library.litecl_set_plan_provider.argtypes = [ctypes.c_void_p, _Provider]
+    return library
+
+
+def _answer(
+    provider: PlanProvider, subgraph: int, shapes: Any, length: int, reply: Any, request: int
+) -> None:
+    try:
+        answer = provider(subgraph, _split_shapes(shapes[:length]) if shapes else None)
+    except BaseException as error:  # none can pass through the C library
+        text = str(error) if isinstance(error, LiteclError) else f"conversion failed: {error!r}"
+        message = text.encode(errors="backslashreplace")
+        reply(request, False, message, len(message))
+    else:
+        reply(request, True, answer, len(answer))
+
+
+def _split_shapes(numbers: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """Each shape is its rank, then its dimensions."""
+    shapes = []
+    start = 0
+    while start < len(numbers):
+        end = start + 1 + numbers[start]
+        shapes.append(tuple(numbers[start + 1 : end]))
+        start = end
+    return tuple(shapes)
