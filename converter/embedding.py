@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .errors import InvalidModel, LiteclError
 from .flatbuffer import Table
-from .model_schema import (
+from .model_fields import (
     IDENTIFIER,
     VERSION,
     BufferField,
@@ -24,7 +24,7 @@ from .model_schema import (
     TensorField,
 )
 from .plan import METADATA_NAME
-from .reader import read_root
+from .root_table import read_root
 
 _MARK = b"litecl\0\1"
 _HEADER = struct.Struct("<I4s8sQ")
@@ -54,10 +54,15 @@ def original_of(content: bytes) -> bytes:
         root = read_root(content)
         offsets = _absolute_offsets(root) | _zip_offsets(content)
         original = b"".join(_shifted(content, offsets, -size, start=size))
-        is_untouched = _build_front(read_root(original), _plan_in(root)) == content[:size]
+        is_untouched = _build_front(read_root(original), _plan_in(root) or b"") == content[:size]
     except (InvalidModel, struct.error):
         return content
     return original if is_untouched else content
+
+
+def embedded_plan(content: bytes) -> bytes | None:
+    """The encoded plan of a converted model."""
+    return _plan_in(read_root(content))
 
 
 def _is_plan(metadata: Table) -> bool:
@@ -70,9 +75,9 @@ def _plan_buffer(root: Table) -> int | None:
     return index if 0 < index < root.length(ModelField.BUFFERS) else None
 
 
-def _plan_in(root: Table) -> bytes:
+def _plan_in(root: Table) -> bytes | None:
     index = _plan_buffer(root)
-    return b"" if index is None else root.tables(ModelField.BUFFERS)[index].blob(BufferField.DATA)
+    return None if index is None else root.tables(ModelField.BUFFERS)[index].blob(BufferField.DATA)
 
 
 def _in_subgraphs(root: Table, slot: int) -> Iterator[Table]:

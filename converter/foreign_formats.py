@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .errors import InvalidModel
-from .model_schema import IDENTIFIER
+from .model_fields import IDENTIFIER
 
 HEAD_BYTES = 4096
 EDGE_TPU_OPERATOR = "edgetpu-custom-op"

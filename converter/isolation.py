@@ -7,7 +7,7 @@ import pickle
 import resource
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 # -c puts the working directory on the path, where a user's script could shadow a module.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
 _WALL_SECONDS_PER_CPU_SECOND = 10
+_LONGEST_MESSAGE = 400
 
 
 class ChildFailed(Exception):
@@ -22,7 +23,11 @@ class ChildFailed(Exception):
 
 
 def call_in_child(
-    function: Callable[..., Result], *arguments: Any, cpu_seconds: int, memory: int
+    function: Callable[..., Result],
+    *arguments: Any,
+    cpu_seconds: int | None = None,
+    memory: int | None = None,
+    environment: Mapping[str, str] | None = None,
 ) -> Result:
     """`function` is a module's own. The limit is on CPU time, which a busy machine does not eat."""
     try:
@@ -30,8 +35,8 @@ def call_in_child(
             [sys.executable, "-c", _BOOTSTRAP, *filter(None, sys.path)],
             input=pickle.dumps((cpu_seconds, memory)) + pickle.dumps((function, arguments)),
             capture_output=True,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-            timeout=cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **(environment or {})},
+            timeout=cpu_seconds and cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND,
         )
     except subprocess.TimeoutExpired:
         raise ChildFailed("it gave no answer in time") from None
@@ -42,7 +47,10 @@ def call_in_child(
     if child.returncode or not child.stdout:
         lines = child.stderr.decode(errors="replace").strip().splitlines()
         raise ChildFailed(lines[-1] if lines else f"it exited with status {child.returncode}")
-    result: Result = pickle.loads(child.stdout)
+    result: Result
+    result, failure = pickle.loads(child.stdout)
+    if failure:
+        raise ChildFailed(failure)
     return result
 
 
@@ -54,10 +62,16 @@ def serve() -> None:
     _lower_limit(resource.RLIMIT_AS, memory)
     _lower_limit(resource.RLIMIT_CORE, 0)
     function, arguments = pickle.load(sys.stdin.buffer)
+    try:
+        answer = function(*arguments), ""
+    except Exception as error:
+        answer = None, " ".join(str(error).split())[:_LONGEST_MESSAGE] or type(error).__name__
     with answers:
-        pickle.dump(function(*arguments), answers)
+        pickle.dump(answer, answers)
 
 
-def _lower_limit(kind: int, value: int) -> None:
+def _lower_limit(kind: int, value: int | None) -> None:
+    if value is None:
+        return
     limit = min(x for x in (value, *resource.getrlimit(kind)) if x != resource.RLIM_INFINITY)
     resource.setrlimit(kind, (limit, limit))

@@ -1,90 +1,10 @@
-"""Facts about the TFLite schema: field slots, names, type widths and each builtin's options."""
+"""Facts about the TFLite schema: names, type widths and each builtin's options."""
 
 from __future__ import annotations
 
-import enum
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
-
-IDENTIFIER = b"TFL3"
-VERSION = 3
-
-
-class ModelField(enum.IntEnum):
-    VERSION = 0
-    OPERATOR_CODES = 1
-    SUBGRAPHS = 2
-    BUFFERS = 4
-    METADATA = 6
-    SIGNATURES = 7
-
-
-class SubgraphField(enum.IntEnum):
-    TENSORS = 0
-    INPUTS = 1
-    OUTPUTS = 2
-    OPERATORS = 3
-    NAME = 4
-
-
-class TensorField(enum.IntEnum):
-    SHAPE = 0
-    TYPE = 1
-    BUFFER = 2
-    NAME = 3
-    QUANTIZATION = 4
-    IS_VARIABLE = 5
-    SPARSITY = 6
-    SHAPE_SIGNATURE = 7
-    EXTERNAL_BUFFER = 10
-
-
-class QuantizationField(enum.IntEnum):
-    SCALE = 2
-    ZERO_POINT = 3
-    DETAILS_TYPE = 4
-    AXIS = 6
-
-
-class OperatorField(enum.IntEnum):
-    CODE_INDEX = 0
-    INPUTS = 1
-    OUTPUTS = 2
-    OPTIONS_TYPE = 3
-    OPTIONS = 4
-    CUSTOM_OPTIONS = 5
-    INTERMEDIATES = 8
-    LARGE_OPTIONS_OFFSET = 9
-    LARGE_OPTIONS_SIZE = 10
-    OPTIONS_2_TYPE = 11
-    OPTIONS_2 = 12
-
-
-class OperatorCodeField(enum.IntEnum):
-    OLD_BUILTIN = 0
-    CUSTOM = 1
-    BUILTIN = 3
-
-
-class BufferField(enum.IntEnum):
-    DATA = 0
-    OFFSET = 1
-    SIZE = 2
-
-
-class SignatureField(enum.IntEnum):
-    INPUTS = 0
-    OUTPUTS = 1
-    KEY = 2
-    SUBGRAPH = 4
-
-
-class NamedIndexField(enum.IntEnum):
-    """Metadata (a name and a buffer) and TensorMap (a name and a tensor)."""
-
-    NAME = 0
-    INDEX = 1
 
 
 def names_of(enumeration: type) -> dict[int, str]:

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from . import limits, model_schema
 from .control_edges import Edges, read_control_edges
 from .errors import InvalidModel
-from .flatbuffer import FlatBuffer, Table
-from .foreign_formats import EDGE_TPU_ADVICE, EDGE_TPU_OPERATOR, HEAD_BYTES, require_tflite
+from .flatbuffer import Table
+from .foreign_formats import EDGE_TPU_ADVICE, EDGE_TPU_OPERATOR
 from .graph import Model, Operator, Quantization, Signature, Subgraph, Tensor
 from .graph_checks import check_control_flow, check_dataflow, describe_operator, describe_tensor
-from .model_schema import (
+from .model_fields import (
     BufferField,
     ModelField,
     NamedIndexField,
@@ -30,6 +30,7 @@ from .model_schema import (
     SubgraphField,
     TensorField,
 )
+from .root_table import read_root
 from .tensor_checks import bytes_needed, tensor_fault
 
 Buffers = Sequence[NDArray[np.uint8] | None]
@@ -62,22 +63,6 @@ def read_model(content: bytes) -> Model:
     check_control_flow(subgraphs)
     signatures = [_read_signature(t, subgraphs) for t in root.tables(ModelField.SIGNATURES)]
     return Model(content, tuple(subgraphs), tuple(signatures), metadata)
-
-
-def read_root(content: bytes) -> Table:
-    require_tflite(content[:HEAD_BYTES])
-    limits.check_count("bytes", len(content), limits.FILE_BYTES)
-    root = FlatBuffer(content).root()
-    version = root.number(ModelField.VERSION, "I")
-    if version != model_schema.VERSION:
-        raise InvalidModel(
-            f"the model has schema version {version}, and TFLite runs only version "
-            f"{model_schema.VERSION}: export it again"
-        )
-    for slot in root.slots():
-        if slot != ModelField.VERSION:
-            root.length(slot)  # every other field is a vector or a string
-    return root
 
 
 def _subgraph_tables(root: Table) -> list[Table]:

@@ -256,7 +256,7 @@ def litecl_interpreter(content, **options):
     """Runs through the C delegate, with `litecl.load_delegate`'s options and without XNNPACK."""
     interpreter = Interpreter(
         model_content=content,
-        experimental_delegates=[litecl.load_delegate(content, **options)],
+        experimental_delegates=[litecl.load_delegate(content, **{"cache": False, **options})],
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     )
     interpreter.allocate_tensors()

@@ -10,7 +10,7 @@ from model_builder import Graph, parse, serialize
 from litecl.converter import limits
 from litecl.converter.errors import InvalidModel
 from litecl.converter.flatbuffer import FlatBuffer
-from litecl.converter.model_schema import ModelField, SubgraphField
+from litecl.converter.model_fields import ModelField, SubgraphField
 from litecl.converter.reader import read_model
 
 WEIGHTS = np.arange(12, dtype=np.int8).reshape(3, 4)

@@ -1,0 +1,95 @@
+"""The public functions. Each imports what it needs when called, so `import litecl` is light."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from pathlib import Path
+
+    from .files import ModelSource, PathLike
+    from .input_shapes import InputShapes
+    from .results import ConversionResult
+
+
+def convert(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    target: str | Sequence[str] | None = None,
+    precision: str | None = None,
+    input_shape: InputShapes | None = None,
+    device: str | None = None,
+    require_full: bool = False,
+) -> ConversionResult:
+    """Adds a plan of OpenCL kernels to a model, and writes it to `output` if that is given.
+
+    model: the path or the bytes of a .tflite model, a SavedModel folder or a .keras file.
+    target: "auto" (the default), "cpu", "gpu", "mali" or "adreno", or several of them.
+    precision: "fp32" (the default) or "fp16".
+    input_shape: such as `{"image": (1, 224, 224, 3)}`; a list of those makes several variants.
+    device: "cpu", "gpu" or part of the name of the device that "auto" stands for.
+    require_full: raise, and write nothing, if any operator would stay on the CPU.
+
+    Raises LiteclError on bad input.
+    """
+    from . import summary
+    from .conversion import convert_source, save
+    from .settings import Request
+
+    request = Request.parse(target, precision, input_shape, device)
+    conversion = convert_source(model, output, request, leave_opencl_unstarted=True)
+    if require_full:
+        summary.require_full(conversion.plan)
+    result = summary.summarize(conversion.plan, conversion.content)
+    return result if output is None else save(result, output)
+
+
+def load_delegate(
+    model: ModelSource,
+    *,
+    target: str | Sequence[str] | None = None,
+    precision: str | None = None,
+    input_shape: InputShapes | None = None,
+    device: str | None = None,
+    require_full: bool = False,
+    trust_plan: bool = True,
+    cache: bool = True,
+    options: Mapping[str, object] | None = None,
+) -> Any:
+    """A delegate for `Interpreter(model, experimental_delegates=[...])`, in any TFLite runtime.
+
+    A plain model is converted, with the keywords of `convert`, and again after a resize. A
+    converted model runs its own plan, unless `target`, `precision` or `input_shape` is given.
+
+    trust_plan: False ignores the model's own plan, which is a program.
+    cache: False neither reads nor writes the cache of conversions.
+    options: the delegate library's options, such as `{"quiet": True, "strict": True}`.
+
+    Raises LiteclError on bad input.
+    """
+    from . import summary
+    from .files import naming, read_source
+    from .plan_provider import PlanProvider
+    from .settings import Request
+
+    request = Request.parse(target, precision, input_shape, device)
+    with naming(model):
+        provider = PlanProvider(
+            read_source(model),
+            request,
+            trust_plan=trust_plan,
+            cache=cache,
+            replace_unreadable_plan=True,
+        )
+    if require_full:
+        summary.require_full(provider.plan)
+    return provider.delegate({key: str(value) for key, value in (options or {}).items()})
+
+
+def library_path() -> Path:
+    """The delegate library, for a runtime's own `load_delegate` or for a C++ program."""
+    from .delegate import loader
+
+    return loader.library_path()

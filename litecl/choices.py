@@ -1,0 +1,4 @@
+"""The values that options take, apart so that --help imports nothing heavy."""
+
+TARGETS = ("auto", "cpu", "gpu", "mali", "adreno")
+PRECISIONS = ("fp32", "fp16")

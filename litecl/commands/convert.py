@@ -1,0 +1,42 @@
+"""`convert` and `litecl convert`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ..terminal import complain, format_bytes, print_json, say
+from .shared import add_model_arguments, request_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, metavar="OUT", help="default: NAME.cl.tflite beside the model")
+    add_model_arguments(parser)
+    add(
+        "--require-full",
+        action="store_true",
+        help="exit 1, and write nothing, if any operator would stay on the CPU",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from .. import summary
+    from ..conversion import convert_source, save
+    from ..files import default_output
+
+    output = args.output or default_output(args.model)
+    conversion = convert_source(args.model, output, request_from(args))
+    result = summary.summarize(conversion.plan, conversion.content)
+    falls_short = args.require_full and bool(result.left_on_cpu)
+    if not falls_short:
+        result = save(result, output)
+    if args.json:
+        print_json(summary.as_json(result))
+    else:
+        say(*summary.as_lines(result))
+        if result.path:
+            say(f"Wrote {result.path} ({format_bytes(len(result.content))})")
+    if falls_short:
+        complain("operators would stay on the CPU, so with --require-full nothing was written")
+    return int(falls_short)

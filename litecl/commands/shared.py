@@ -1,0 +1,77 @@
+"""The arguments that several commands take."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..choices import PRECISIONS, TARGETS
+
+if TYPE_CHECKING:
+    from ..plan_provider import PlanProvider
+    from ..settings import Request
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a .tflite file, SavedModel or .keras file")
+    add(
+        "--target",
+        action="append",
+        choices=TARGETS,
+        help="the kind of device; repeat it for several (default: auto, the local device and gpu)",
+    )
+    add("--precision", choices=PRECISIONS, help="how floats are stored (default: fp32)")
+    add(
+        "--input-shape",
+        action="append",
+        metavar="NAME=1,224,224,3",
+        help="a further shape for an input; repeat it for other inputs or more variants",
+    )
+    add_device_argument(parser)
+    add_json_argument(parser)
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="NAME", help="cpu, gpu or part of a device's name")
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def positive_number(text: str) -> float:
+    try:
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def request_from(args: argparse.Namespace) -> Request:
+    from ..settings import Request
+
+    return Request.parse(args.target, args.precision, args.input_shape, args.device)
+
+
+def provider_from(args: argparse.Namespace, *, trust_plan: bool = True) -> PlanProvider:
+    """The model with its own plan, or with a new one if it has none or the options ask for one."""
+    from ..converter.errors import InvalidModel
+    from ..files import naming, read_source
+    from ..plan_provider import PlanProvider
+
+    request = request_from(args)
+    with naming(args.model):
+        provider = PlanProvider(read_source(args.model), request, trust_plan=trust_plan)
+        counts = [len(subgraph.operators) for subgraph in provider.model.subgraphs]
+        if counts != [subgraph.node_count for subgraph in provider.plan.subgraphs]:
+            raise InvalidModel("the model was edited after its plan was made: convert it again")
+    return provider

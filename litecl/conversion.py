@@ -1,0 +1,34 @@
+"""One conversion, from the user's source to a result that is ready to write."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+from .converter.embedding import original_of
+from .converter.pipeline import Conversion, convert_model
+from .converter.reader import read_model
+from .files import ModelSource, PathLike, check_output, naming, read_source, write_atomically
+from .results import ConversionResult
+from .settings import Request, resolve
+
+
+def convert_source(
+    source: ModelSource,
+    output: PathLike | None,
+    request: Request,
+    *,
+    leave_opencl_unstarted: bool = False,
+) -> Conversion:
+    """Checks that `output` can be written, but writes nothing."""
+    with naming(source):
+        model = read_model(original_of(read_source(source)))
+        if output is not None:
+            check_output(output, source)
+        settings = resolve(request, leave_opencl_unstarted=leave_opencl_unstarted)
+        return convert_model(model.content, settings.options(model))
+
+
+def save(result: ConversionResult, output: PathLike) -> ConversionResult:
+    write_atomically(output, result.content)
+    return dataclasses.replace(result, path=Path(output))

@@ -1,0 +1,119 @@
+"""Gives the C library the plans of one model: its own, a cached one, or a new one."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable, Mapping
+
+from .converter.embedding import embedded_plan, original_of
+from .converter.errors import InvalidModel, LiteclError
+from .converter.graph import Model, Shape
+from .converter.plan import Plan, Variant
+from .converter.plan_encoding import decode_plan, encode_plan
+from .delegate import loader
+from .plan_cache import cached_plan
+from .settings import Request, Settings, resolve
+
+
+class PlanProvider:
+    """The converter is imported only when it is needed, to keep a warm start short."""
+
+    def __init__(
+        self,
+        content: bytes,
+        request: Request,
+        *,
+        trust_plan: bool = True,
+        cache: bool = True,
+        replace_unreadable_plan: bool = False,
+    ) -> None:
+        self.content = content
+        self.request = request
+        self._cache = cache
+        own = embedded_plan(content)
+        asks_for_another = request.targets or request.precision or request.input_shapes
+        self._plan: Plan | None = None
+        if own is not None and trust_plan and not asks_for_another:
+            self._plan = _decode_own(own, replace_unreadable_plan)
+        self.is_embedded = self._plan is not None
+        self.encoded = own if own and self.is_embedded else self._convert()
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            self._plan = decode_plan(self.encoded)
+        return self._plan
+
+    @functools.cached_property
+    def model(self) -> Model:
+        from .converter.reader import read_model
+
+        return read_model(original_of(self.content))
+
+    def delegate(self, options: Mapping[str, str]) -> object:
+        chosen = {"device": self.request.device} if self.request.device else {}
+        if len(self.request.targets) == 1:  # so that the library does not warn of a poor fit
+            chosen["target"] = self.request.targets[0]
+        return loader.load(self, {**chosen, **options})
+
+    def variant(self, subgraph: int, shapes: tuple[Shape, ...], local_target: str) -> Variant:
+        """The one that the library loads on a device of that target."""
+        variants = [v for v in self.plan.subgraphs[subgraph].variants if v.input_shapes == shapes]
+        variants = variants or [*decode_plan(self(subgraph, shapes)).subgraphs[subgraph].variants]
+        forced = os.environ.get("LITECL_TARGET", "").lower()
+        wanted = local_target if forced in ("", "auto") else forced
+        fitting = (variant for variant in variants if variant.input_shapes == shapes)
+        return min(fitting, key=lambda v: (v.target != wanted, v.target != "gpu"))
+
+    def __call__(self, subgraph: int, shapes: tuple[Shape, ...] | None) -> bytes:
+        if shapes is None:
+            return self.encoded
+        settings = self._settings_for_resizing(subgraph)
+
+        def make() -> bytes:
+            from .converter.pipeline import replan
+
+            options = settings.options(self.model)
+            return encode_plan(replan(self.model, self.plan, subgraph, shapes, options))
+
+        claims = self.plan.subgraphs[subgraph].partitions
+        return self._obtain((settings, subgraph, claims, shapes), make)
+
+    def _convert(self) -> bytes:
+        settings = resolve(self.request)
+
+        def make() -> bytes:
+            from .converter.pipeline import convert_model
+
+            self._plan = convert_model(self.model.content, settings.options(self.model)).plan
+            return encode_plan(self._plan)
+
+        return self._obtain(settings, make)
+
+    def _settings_for_resizing(self, subgraph: int) -> Settings:
+        """The plan's precision, and only the target that the delegate will want."""
+        variants = self.plan.subgraphs[subgraph].variants
+        if not variants:
+            raise LiteclError(f"the plan takes no operator of subgraph {subgraph}")
+        settings = resolve(
+            Request(self.request.targets, variants[0].precision, (), self.request.device)
+        )
+        if self.request.targets and "auto" not in self.request.targets:
+            return settings
+        return dataclasses.replace(settings, targets=settings.targets[:1])
+
+    def _obtain(self, recipe: object, make: Callable[[], bytes]) -> bytes:
+        return cached_plan(self.content, recipe, make) if self._cache else make()
+
+
+def _decode_own(encoded: bytes, replace_if_unreadable: bool) -> Plan | None:
+    try:
+        return decode_plan(encoded)
+    except LiteclError as error:
+        if not replace_if_unreadable:
+            raise InvalidModel(str(error)) from None
+        warnings.warn(f"litecl is converting the model afresh: {error}", stacklevel=4)
+        return None
