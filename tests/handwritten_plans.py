@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from model_builder import Graph
 
 from litecl.converter import plan as p
 from litecl.converter.embedding import embed_plan
@@ -12,7 +13,6 @@ from litecl.converter.fingerprint import check_nodes
 from litecl.converter.plan_encoding import encode_plan
 from litecl.converter.reader import read_model
 from litecl.delegate import loader
-from model_builder import Graph
 
 # One program for all of them, since each costs PoCL a second.
 SOURCE = """
@@ -27,6 +27,7 @@ kernel void flag_negative(global const float *x, global uchar *y, uint at, uint 
   EACH(i) if (x[i] < 0.0f) y[at] = 1;
 }
 """
+FAILURES = (RuntimeError, ValueError)  # how the interpreter passes on an error
 ADDEND = np.float32([2.5])
 INPUT, OUTPUT, ARENA, CONSTANTS, STAGING = range(5)  # the memories of `add_variant`
 
@@ -75,6 +76,11 @@ def with_memory(variant, index, memory):
     return replace(variant, memories=(*memories[:index], memory, *memories[index + 1 :]))
 
 
+def with_image(variant):
+    image = p.Memory(p.MemoryKind.HALF_IMAGE, 8 * 16 * 4, width=16, height=4)
+    return with_memory(variant, len(variant.memories), image)
+
+
 def subgraph_plan(graph, variants, partitions=((0,),)):
     partitions = partitions if variants else ()
     claimed = [graph.operators[node] for partition in partitions for node in partition]
@@ -96,6 +102,18 @@ def plan_for(content, *variants, partitions=((0,),), subgraph=0):
             for graph in read_model(content).subgraphs
         )
     )
+
+
+def every_feature_plan():
+    """For `add_model`, with every kind of record and a second subgraph."""
+    notes = p.StageNotes((0,), ("tile 4",), flops=1 << 40)
+    variant = with_image(add_variant(target="mali", notes=notes, local_size=4, local_required=True))
+    variant = with_memory(variant, OUTPUT, p.Memory(p.MemoryKind.OUTPUT, 36))
+    variant = with_code(variant, guards=(p.Guard(OUTPUT, 32, "out of range"),))
+    variant = replace(variant, uploads=(*variant.uploads, p.Upload(STAGING, 0, 4, data=b"\0abc")))
+    [first] = plan_for(add_model(), variant, add_variant((2, 0x81), "gpu")).subgraphs
+    refusals = (p.Refusal(0, "WHILE", "it is control flow"),)
+    return p.Plan((first, p.SubgraphPlan(1, 1, (0,), ("\udcff名",), (), (), (), (), refusals)))
 
 
 def with_plan(content, *variants, **details):

@@ -4,12 +4,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import handwritten_plans as hand
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import load_delegate
-
-import handwritten_plans as hand
 from handwritten_plans import (
+    FAILURES,
     add_model,
     add_variant,
     assert_adds,
@@ -21,13 +21,12 @@ from handwritten_plans import (
     with_memory,
     with_plan,
 )
+from model_builder import Graph, invoke, partition_count
+
 from litecl.converter import plan as p
 from litecl.converter.errors import LiteclError
 from litecl.converter.plan_encoding import encode_plan
 from litecl.delegate import loader
-from model_builder import Graph, invoke, partition_count
-
-FAILURES = (RuntimeError, ValueError)
 
 
 @pytest.fixture(autouse=True)

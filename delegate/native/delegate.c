@@ -157,8 +157,13 @@ static void announce(const Subgraph *subgraph, int node_count) {
 static TfLiteStatus replace_nodes(Claim *claim, TfLiteContext *context,
                                   const TfLiteIntArray *nodes) {
   static const TfLiteRegistration REGISTRATION = {
-      kernel_init, kernel_free, kernel_prepare, kernel_invoke,
-      .builtin_code = kTfLiteBuiltinDelegate, .custom_name = "LiteclDelegate", .version = 1,
+      kernel_init,
+      kernel_free,
+      kernel_prepare,
+      kernel_invoke,
+      .builtin_code = kTfLiteBuiltinDelegate,
+      .custom_name = "LiteclDelegate",
+      .version = 1,
   };
   claim_in_progress = claim;
   TfLiteStatus status = context->ReplaceNodeSubsetsWithDelegateKernels(context, REGISTRATION, nodes,

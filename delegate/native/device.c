@@ -1,8 +1,8 @@
 #include "device.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <semaphore.h>
-#include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,8 +60,9 @@ static bool describe(Device *device, Error *error) {
         ASK(CL_DEVICE_MAX_MEM_ALLOC_SIZE, device->largest_allocation) &&
         ASK(CL_DEVICE_LOCAL_MEM_SIZE, device->local_memory_size) &&
         ASK(CL_DEVICE_IMAGE_SUPPORT, device->has_images) &&
-        (!device->has_images || (ASK(CL_DEVICE_IMAGE2D_MAX_WIDTH, device->largest_image_width) &&
-                                 ASK(CL_DEVICE_IMAGE2D_MAX_HEIGHT, device->largest_image_height))) &&
+        (!device->has_images ||
+         (ASK(CL_DEVICE_IMAGE2D_MAX_WIDTH, device->largest_image_width) &&
+          ASK(CL_DEVICE_IMAGE2D_MAX_HEIGHT, device->largest_image_height))) &&
         ASK_PLATFORM(CL_PLATFORM_NAME, device->platform_name) &&
         ASK_PLATFORM(CL_PLATFORM_VERSION, device->platform_version)))
     return false;

@@ -28,6 +28,6 @@ Device *device_open(const Options *options, Error *error);
 // A driver's threads and locks do not survive fork, so any OpenCL call in the child could hang.
 bool driver_lost_to_fork(void);
 
-#define FORK_MESSAGE                                                                           \
-  "OpenCL was in use before this process was forked and cannot work in the child; use the "    \
+#define FORK_MESSAGE                                                                        \
+  "OpenCL was in use before this process was forked and cannot work in the child; use the " \
   "'spawn' start method, or load the delegate only after forking"

@@ -23,9 +23,9 @@ bool wrap_host_image(Loaded *loaded, int32_t memory, void *image, Error *error) 
   if (buffer->handle) device->cl.ReleaseMemObject(buffer->handle);
   buffer->wrapped = NULL;  // so that a failure here is tried again at the next invocation
   cl_int status;
-  buffer->handle = device->cl.CreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
-                                           loaded->variant->memories.items[memory].size, image,
-                                           &status);
+  buffer->handle =
+      device->cl.CreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
+                              loaded->variant->memories.items[memory].size, image, &status);
   if (!cl_ok(status, "clCreateBuffer", error)) return false;
   for (size_t i = 0; i < loaded->variant->partitions.count; i++)
     if (!point_arguments_at(loaded, loaded->partitions[i].launches, memory, error)) return false;
@@ -50,10 +50,12 @@ bool enqueue_launches(Loaded *loaded, Launches launches, Error *error) {
   bool is_mali = strcmp(loaded->device->target, "mali") == 0;
   for (size_t i = 0; i < launches.count; i++) {
     const Launch *launch = &launches.items[i];
+    cl_event *event = i + 1 == launches.count ? &loaded->last_launch : NULL;
     if (!CL_CALL(cl, error, EnqueueNDRangeKernel, loaded->queue, launch->kernel, 1, NULL,
-                 &launch->global_size, &launch->local_size, 0, NULL, NULL))
+                 &launch->global_size, &launch->local_size, 0, NULL, event))
       return false;
-    if (is_mali && (i + 1) % MALI_LAUNCHES_PER_FLUSH == 0 && !CL_CALL(cl, error, Flush, loaded->queue))
+    if (is_mali && (i + 1) % MALI_LAUNCHES_PER_FLUSH == 0 &&
+        !CL_CALL(cl, error, Flush, loaded->queue))
       return false;
   }
   return true;
@@ -72,9 +74,18 @@ static bool clear_guards(Loaded *loaded, const PartitionCode *code, Error *error
 
 bool finish_queue(Loaded *loaded, bool enqueued, Error *error) {
   const OpenCL *cl = &loaded->device->cl;
-  if (enqueued && CL_CALL(cl, error, Finish, loaded->queue)) return true;
-  cl->Finish(loaded->queue);
-  return false;
+  bool done = enqueued && CL_CALL(cl, error, Finish, loaded->queue);
+  if (!done) cl->Finish(loaded->queue);
+  if (!loaded->last_launch) return done;
+  // clFinish can succeed although the device abandoned a kernel, as after a watchdog's reset.
+  cl_int status;
+  done = done &&
+         CL_CALL(cl, error, GetEventInfo, loaded->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                 sizeof status, &status, NULL) &&
+         (status >= 0 || opencl_failure(status, "a kernel", error));
+  cl->ReleaseEvent(loaded->last_launch);
+  loaded->last_launch = NULL;
+  return done;
 }
 
 static void *host_image(const Loaded *loaded, const Transfer *transfer,

@@ -23,10 +23,13 @@ static bool check_limits(const Device *device, const Variant *variant, Error *er
     if (!memory_is_image(memory)) continue;
     if (!device->has_images)
       return FAIL(error, "the plan uses images and the device has none; convert with --target gpu");
-    if (memory->width > device->largest_image_width || memory->height > device->largest_image_height)
-      return FAIL(error, "the plan needs an image of %zux%zu and the device allows %zux%zu; "
-                         "convert with --target gpu", memory->width, memory->height,
-                  device->largest_image_width, device->largest_image_height);
+    if (memory->width > device->largest_image_width ||
+        memory->height > device->largest_image_height)
+      return FAIL(error,
+                  "the plan needs an image of %zux%zu and the device allows %zux%zu; "
+                  "convert with --target gpu",
+                  memory->width, memory->height, device->largest_image_width,
+                  device->largest_image_height);
   }
   return true;
 }
@@ -38,7 +41,8 @@ static bool create_buffer(Loaded *loaded, int32_t index, Error *error) {
   cl_int status;
   cl_ulong flags = CL_MEM_READ_WRITE;
   if (memory_is_image(memory)) {
-    cl_image_format format = {CL_RGBA, memory->kind == MEMORY_HALF_IMAGE ? CL_HALF_FLOAT : CL_FLOAT};
+    cl_image_format format = {CL_RGBA,
+                              memory->kind == MEMORY_HALF_IMAGE ? CL_HALF_FLOAT : CL_FLOAT};
     cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, .width = memory->width, .height = memory->height};
     buffer->handle = device->cl.CreateImage(device->context, flags, &format, &shape, NULL, &status);
     return cl_ok(status, "clCreateImage", error);
@@ -71,7 +75,8 @@ static bool choose_work_sizes(const Device *device, Launch *launch, Error *error
                CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_memory, &local_memory, NULL))
     return false;
   if (local_memory > device->local_memory_size)
-    return FAIL(error, "a kernel needs %" PRIu64 " bytes of local memory and the device has %" PRIu64,
+    return FAIL(error,
+                "a kernel needs %" PRIu64 " bytes of local memory and the device has %" PRIu64,
                 local_memory, device->local_memory_size);
   if (limit > device->largest_group) limit = device->largest_group;
 
@@ -172,7 +177,8 @@ static bool create_objects(Loaded *loaded, const Options *options, const TfLiteT
   loaded->queue = device->cl.CreateCommandQueue(device->context, device->id, 0, &status);
   if (!cl_ok(status, "clCreateCommandQueue", error)) return false;
   for (size_t i = 0; i < variant->programs.count; i++)
-    if (!(loaded->programs[i] = program_acquire(device, options, variant->programs.items[i], error)))
+    if (!(loaded->programs[i] =
+              program_acquire(device, options, variant->programs.items[i], error)))
       return false;
   for (size_t i = 0; i < variant->memories.count; i++)
     if (!create_buffer(loaded, (int32_t)i, error)) return false;
@@ -207,16 +213,18 @@ static bool enqueue_constants(Loaded *loaded, const TfLiteTensor *tensors, Error
 
 // Drivers put off compiling and allocating until the first launch, and we must see any failure
 // while the model can still go back to the CPU. The inputs are zeros.
-static bool enqueue_trial(Loaded *loaded, Error *error) {
+static bool run_trial(Loaded *loaded, Error *error) {
   const Variant *variant = loaded->variant;
-  for (size_t i = 0; i < variant->memories.count; i++) {
+  bool ok = true;
+  for (size_t i = 0; ok && i < variant->memories.count; i++) {
     const uint8_t *zeros = loaded->buffers[i].shadow;
-    if (zeros && !enqueue_write(loaded, i, 0, variant->memories.items[i].size, zeros, error))
-      return false;
+    ok = !zeros || enqueue_write(loaded, i, 0, variant->memories.items[i].size, zeros, error);
   }
-  for (size_t i = 0; i < variant->partitions.count; i++)
-    if (!enqueue_launches(loaded, loaded->partitions[i].launches, error)) return false;
-  return true;
+  ok = finish_queue(loaded, ok, error);
+  for (size_t i = 0; ok && i < variant->partitions.count; i++)
+    ok = finish_queue(loaded, enqueue_launches(loaded, loaded->partitions[i].launches, error),
+                      error);
+  return ok;
 }
 
 static void release_load_objects(Loaded *loaded) {
@@ -257,7 +265,7 @@ Loaded *variant_load(Device *device, const Options *options, const Variant *vari
   if (create_objects(loaded, options, tensors, outputs, error) &&
       finish_queue(loaded, enqueue_constants(loaded, tensors, error), error)) {
     release_load_objects(loaded);
-    if (finish_queue(loaded, enqueue_trial(loaded, error), error)) {
+    if (run_trial(loaded, error)) {
       release_idle_shadows(loaded);
       return loaded;
     }

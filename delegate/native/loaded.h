@@ -39,6 +39,7 @@ typedef struct {
   const Variant *variant;
   bool nan_arena;
   cl_command_queue queue;
+  cl_event last_launch;  // until the queue is next waited for
   cl_program *programs;  // these three follow the variant's lists
   Buffer *buffers;
   LoadedPartition *partitions;
@@ -58,6 +59,7 @@ bool partition_invoke(Loaded *loaded, LoadedPartition *partition, const TfLiteTe
 // The steps of an invocation that loading needs too.
 bool wrap_host_image(Loaded *loaded, int32_t memory, void *image, Error *error);
 bool fill_with_nan(Loaded *loaded, MemoryKind kind, Error *error);
+// Each call must be followed by finish_queue.
 bool enqueue_launches(Loaded *loaded, Launches launches, Error *error);
 
 // Always waits, since commands may point at host memory. `enqueued` is the outcome so far.

@@ -9,8 +9,8 @@
 
 // Bare names, since Android's linker refuses paths into /vendor.
 static const char *const SYSTEM_LIBRARIES[] = {
-    "libOpenCL.so.1", "libOpenCL.so",    "libmali.so.1",       "libmali.so",       "libMali.so",
-    "libGLES_mali.so", "libPVROCL.so",   "libOpenCL-pixel.so", "libOpenCL-car.so", NULL,
+    "libOpenCL.so.1",  "libOpenCL.so", "libmali.so.1",       "libmali.so",       "libMali.so",
+    "libGLES_mali.so", "libPVROCL.so", "libOpenCL-pixel.so", "libOpenCL-car.so", NULL,
 };
 
 typedef struct {
@@ -43,7 +43,7 @@ static bool try_library(Search *search, const char *name) {
   if (enable) enable();
 
   OpenCL cl;
-#define RESOLVE(result, function, ...)                                                  \
+#define RESOLVE(result, function, ...)                                                     \
   if (!(cl.function = look_up ? look_up("cl" #function) : dlsym(library, "cl" #function))) \
     return FAIL(search->error, "%s is no OpenCL 1.2 library: it lacks cl" #function, name);
   OPENCL_FUNCTIONS(RESOLVE)
@@ -103,8 +103,9 @@ bool opencl_search(const Options *options, bool (*visit)(const OpenCL *, void *)
   for (const char *const *name = SYSTEM_LIBRARIES; *name && !over; name++)
     over = try_library(&search, *name);
   return search.any_loaded ||
-         FAIL(error, "no OpenCL library was found; install the GPU's OpenCL driver, or name its "
-                     "library in LITECL_OPENCL_LIBRARY");
+         FAIL(error,
+              "no OpenCL library was found; install the GPU's OpenCL driver, or name its "
+              "library in LITECL_OPENCL_LIBRARY");
 }
 
 static const char *status_name(cl_int status) {

@@ -31,7 +31,6 @@ typedef struct {
 
 enum {
   CL_SUCCESS = 0,
-  CL_COMPLETE = 0,
   CL_DEVICE_TYPE_CPU = 2,
   CL_DEVICE_TYPE_GPU = 4,
   CL_MEM_READ_WRITE = 1,
@@ -69,41 +68,42 @@ enum {
 #define CL_QUERY cl_uint, size_t, void *, size_t *
 #define CL_EVENTS cl_uint, const cl_event *, cl_event *
 
-#define OPENCL_FUNCTIONS(F)                                                                       \
-  F(cl_int, GetPlatformIDs, cl_uint, cl_platform_id *, cl_uint *)                                 \
-  F(cl_int, GetPlatformInfo, cl_platform_id, CL_QUERY)                                            \
-  F(cl_int, GetDeviceIDs, cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *)           \
-  F(cl_int, GetDeviceInfo, cl_device_id, CL_QUERY)                                                \
-  F(cl_context, CreateContext, const intptr_t *, cl_uint, const cl_device_id *, void *, void *,   \
-    cl_int *)                                                                                     \
-  F(cl_command_queue, CreateCommandQueue, cl_context, cl_device_id, cl_ulong, cl_int *)           \
-  F(cl_int, ReleaseCommandQueue, cl_command_queue)                                                \
-  F(cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                         \
-  F(cl_mem, CreateImage, cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *,    \
-    void *, cl_int *)                                                                             \
-  F(cl_int, ReleaseMemObject, cl_mem)                                                             \
-  F(cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *,      \
-    cl_int *)                                                                                     \
-  F(cl_program, CreateProgramWithBinary, cl_context, cl_uint, const cl_device_id *,               \
-    const size_t *, const unsigned char **, cl_int *, cl_int *)                                   \
-  F(cl_int, BuildProgram, cl_program, cl_uint, const cl_device_id *, const char *, void *,        \
-    void *)                                                                                       \
-  F(cl_int, GetProgramInfo, cl_program, CL_QUERY)                                                 \
-  F(cl_int, GetProgramBuildInfo, cl_program, cl_device_id, CL_QUERY)                              \
-  F(cl_int, ReleaseProgram, cl_program)                                                           \
-  F(cl_kernel, CreateKernel, cl_program, const char *, cl_int *)                                  \
-  F(cl_int, GetKernelWorkGroupInfo, cl_kernel, cl_device_id, CL_QUERY)                            \
-  F(cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                               \
-  F(cl_int, ReleaseKernel, cl_kernel)                                                             \
-  F(cl_int, EnqueueWriteBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *,  \
-    CL_EVENTS)                                                                                    \
-  F(cl_int, EnqueueReadBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *,         \
-    CL_EVENTS)                                                                                    \
-  F(cl_int, EnqueueFillBuffer, cl_command_queue, cl_mem, const void *, size_t, size_t, size_t,    \
-    CL_EVENTS)                                                                                    \
-  F(cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, const size_t *,           \
-    const size_t *, const size_t *, CL_EVENTS)                                                    \
-  F(cl_int, Flush, cl_command_queue)                                                              \
+#define OPENCL_FUNCTIONS(F)                                                                        \
+  F(cl_int, GetPlatformIDs, cl_uint, cl_platform_id *, cl_uint *)                                  \
+  F(cl_int, GetPlatformInfo, cl_platform_id, CL_QUERY)                                             \
+  F(cl_int, GetDeviceIDs, cl_platform_id, cl_ulong, cl_uint, cl_device_id *, cl_uint *)            \
+  F(cl_int, GetDeviceInfo, cl_device_id, CL_QUERY)                                                 \
+  F(cl_context, CreateContext, const intptr_t *, cl_uint, const cl_device_id *, void *, void *,    \
+    cl_int *)                                                                                      \
+  F(cl_command_queue, CreateCommandQueue, cl_context, cl_device_id, cl_ulong, cl_int *)            \
+  F(cl_int, ReleaseCommandQueue, cl_command_queue)                                                 \
+  F(cl_mem, CreateBuffer, cl_context, cl_ulong, size_t, void *, cl_int *)                          \
+  F(cl_mem, CreateImage, cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *,     \
+    void *, cl_int *)                                                                              \
+  F(cl_int, ReleaseMemObject, cl_mem)                                                              \
+  F(cl_program, CreateProgramWithSource, cl_context, cl_uint, const char **, const size_t *,       \
+    cl_int *)                                                                                      \
+  F(cl_program, CreateProgramWithBinary, cl_context, cl_uint, const cl_device_id *,                \
+    const size_t *, const unsigned char **, cl_int *, cl_int *)                                    \
+  F(cl_int, BuildProgram, cl_program, cl_uint, const cl_device_id *, const char *, void *, void *) \
+  F(cl_int, GetProgramInfo, cl_program, CL_QUERY)                                                  \
+  F(cl_int, GetProgramBuildInfo, cl_program, cl_device_id, CL_QUERY)                               \
+  F(cl_int, ReleaseProgram, cl_program)                                                            \
+  F(cl_kernel, CreateKernel, cl_program, const char *, cl_int *)                                   \
+  F(cl_int, GetKernelWorkGroupInfo, cl_kernel, cl_device_id, CL_QUERY)                             \
+  F(cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                                \
+  F(cl_int, ReleaseKernel, cl_kernel)                                                              \
+  F(cl_int, EnqueueWriteBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, const void *,   \
+    CL_EVENTS)                                                                                     \
+  F(cl_int, EnqueueReadBuffer, cl_command_queue, cl_mem, cl_uint, size_t, size_t, void *,          \
+    CL_EVENTS)                                                                                     \
+  F(cl_int, EnqueueFillBuffer, cl_command_queue, cl_mem, const void *, size_t, size_t, size_t,     \
+    CL_EVENTS)                                                                                     \
+  F(cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, const size_t *,            \
+    const size_t *, const size_t *, CL_EVENTS)                                                     \
+  F(cl_int, GetEventInfo, cl_event, CL_QUERY)                                                      \
+  F(cl_int, ReleaseEvent, cl_event)                                                                \
+  F(cl_int, Flush, cl_command_queue)                                                               \
   F(cl_int, Finish, cl_command_queue)
 
 typedef struct {

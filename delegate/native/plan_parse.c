@@ -76,11 +76,11 @@ static void *start_list(Reader *reader, size_t *count, size_t item_size) {
   return items;
 }
 
-#define READ_LIST(reader, list, read_item)                                      \
-  do {                                                                          \
-    (list).items = start_list(reader, &(list).count, sizeof *(list).items);     \
-    for (size_t item = 0; item < (list).count && !(reader)->fault; item++)      \
-      read_item(reader, &(list).items[item]);                                   \
+#define READ_LIST(reader, list, read_item)                                  \
+  do {                                                                      \
+    (list).items = start_list(reader, &(list).count, sizeof *(list).items); \
+    for (size_t item = 0; item < (list).count && !(reader)->fault; item++)  \
+      read_item(reader, &(list).items[item]);                               \
   } while (0)
 
 static const uint8_t *open_record(Reader *reader) {
@@ -97,13 +97,13 @@ static void close_record(Reader *reader, const uint8_t *outer_end) {
 }
 
 // Defines read_NAME(reader, out), which reads a record by the block that follows.
-#define RECORD(name, type)                                      \
-  static void read_##name##_fields(Reader *reader, type *out);  \
-  static void read_##name(Reader *reader, type *out) {          \
-    const uint8_t *outer_end = open_record(reader);             \
-    read_##name##_fields(reader, out);                          \
-    close_record(reader, outer_end);                            \
-  }                                                             \
+#define RECORD(name, type)                                     \
+  static void read_##name##_fields(Reader *reader, type *out); \
+  static void read_##name(Reader *reader, type *out) {         \
+    const uint8_t *outer_end = open_record(reader);            \
+    read_##name##_fields(reader, out);                         \
+    close_record(reader, outer_end);                           \
+  }                                                            \
   static void read_##name##_fields(Reader *reader, type *out)
 
 static void read_pool_entry(Reader *reader, Blob *out) {
@@ -233,8 +233,10 @@ static bool expand_body(Reader *reader, const uint8_t *encoded, size_t size, Err
     return FAIL(error, "the plan is damaged: it has no header");
   uint32_t version = little_endian(encoded + VERSION_AT);
   if (version > VERSION)
-    return FAIL(error, "the plan has format version %u and this library reads up to %d; "
-                       "upgrade litecl or convert the model again", version, VERSION);
+    return FAIL(error,
+                "the plan has format version %u and this library reads up to %d; "
+                "upgrade litecl or convert the model again",
+                version, VERSION);
   uint32_t crc = crc32_update(0, encoded + BODY_SIZE_AT, size - BODY_SIZE_AT);
   if (version == 0 || crc != little_endian(encoded + CRC_AT))
     return FAIL(error, "the plan is damaged: its checksum is wrong");

@@ -126,7 +126,8 @@ static void write_entry(const Entry *entry, const unsigned char *binary, size_t 
   if (file < 0) return;
   uint32_t crc = crc32_update(0, binary, size);
   bool whole = write(file, entry->key, entry->key_size) == (ssize_t)entry->key_size &&
-               write(file, binary, size) == (ssize_t)size && write(file, &crc, CRC_SIZE) == CRC_SIZE;
+               write(file, binary, size) == (ssize_t)size &&
+               write(file, &crc, CRC_SIZE) == CRC_SIZE;
   if (close(file) != 0 || !whole || rename(draft, entry->path) != 0) unlink(draft);
 
   DIR *folder = opendir(entry->folder);

@@ -15,6 +15,7 @@ static void take_reply(void *opaque, int is_plan, const char *bytes, size_t size
 Plan *provider_ask(PlanProvider provider, int subgraph, const Ints *shapes, Error *error) {
   Request request = {subgraph, NULL, error};
   error_set(error, "the conversion was interrupted");
-  provider(subgraph, shapes ? shapes->items : NULL, shapes ? shapes->count : 0, take_reply, &request);
+  provider(subgraph, shapes ? shapes->items : NULL, shapes ? shapes->count : 0, take_reply,
+           &request);
   return request.plan;
 }

@@ -127,7 +127,8 @@ static bool note_read_inputs(Subgraph *subgraph, TfLiteContext *context, Error *
   for (int n = 0; ok && n < order->size; n++) {
     TfLiteNode *node;
     TfLiteRegistration *registration;
-    ok = context->GetNodeAndRegistration(context, order->data[n], &node, &registration) == kTfLiteOk;
+    ok =
+        context->GetNodeAndRegistration(context, order->data[n], &node, &registration) == kTfLiteOk;
     for (int i = 0; ok && i < node->inputs->size; i++)
       if (node->inputs->data[i] >= 0) tensor_is_read[node->inputs->data[i]] = true;
   }
@@ -149,8 +150,9 @@ static bool note_partitions(Subgraph *subgraph, TfLiteContext *context, const Tf
   const Plan *plan = subgraph->plan;
   TfLiteDelegateParams *previews;
   int count;
-  bool same = context->PreviewDelegatePartitioning(context, nodes, &previews, &count) == kTfLiteOk &&
-              (size_t)count == plan->partitions.count;
+  bool same =
+      context->PreviewDelegatePartitioning(context, nodes, &previews, &count) == kTfLiteOk &&
+      (size_t)count == plan->partitions.count;
   for (int i = 0; same && i < count; i++)
     same = same_members(previews[i].nodes_to_replace, plan->partitions.items[i]);
   if (!same) return FAIL(error, "the interpreter would group the operators unlike the plan does");
@@ -207,8 +209,9 @@ static void append_shell_escaped(Error *error, const char *text) {
 }
 
 static bool report_missing_shapes(const Plan *plan, const TfLiteContext *context, Error *error) {
-  error_set(error, "the plan has no variant for these input shapes; convert the model again with: "
-                   "convert MODEL");
+  error_set(error,
+            "the plan has no variant for these input shapes; convert the model again with: "
+            "convert MODEL");
   for (size_t i = 0; i < plan->inputs.count; i++) {
     const char *name = plan->input_names.items[i].bytes;
     const char *quote = strpbrk(name, " !\"#$&'()*;<>?[\\]`{|}~") ? "'" : "";
@@ -225,7 +228,8 @@ static bool same_ints(Ints a, Ints b) {
 }
 
 static bool claims_the_same(const Plan *first, const Plan *later) {
-  if (!same_ints(first->inputs, later->inputs) || first->partitions.count != later->partitions.count)
+  if (!same_ints(first->inputs, later->inputs) ||
+      first->partitions.count != later->partitions.count)
     return false;
   for (size_t i = 0; i < first->partitions.count; i++)
     if (!same_ints(first->partitions.items[i], later->partitions.items[i])) return false;
@@ -241,8 +245,9 @@ static bool ask_for_current_shapes(Subgraph *subgraph, const TfLiteContext *cont
   free(shapes.items);
   if (!plan) return false;
   if (!claims_the_same(subgraph->plan, plan)) {
-    error_set(error, "at these input shapes litecl cannot run the operators that it has already "
-                     "taken; give the shapes when loading the delegate, to a new interpreter");
+    error_set(error,
+              "at these input shapes litecl cannot run the operators that it has already "
+              "taken; give the shapes when loading the delegate, to a new interpreter");
   } else if (!covers_current_shapes(subgraph, context, plan)) {
     report_missing_shapes(plan, context, error);
   } else if (tensors_match(context, plan, error)) {

@@ -1,0 +1,21 @@
+"""Writes seeds for fuzz_plan.c into the folder on the command line. Needs tests/ on the path."""
+
+import sys
+from pathlib import Path
+
+import lz4.block
+from handwritten_plans import add_model, add_variant, every_feature_plan, plan_for
+
+from litecl.converter.plan_encoding import encode_plan
+
+PLANS = {
+    "plain": plan_for(add_model(), add_variant(target="mali")),
+    "other_shape": plan_for(add_model(), add_variant((2, 3), items_per_unit=2)),
+    "every_feature": every_feature_plan(),
+}
+
+for name, plan in PLANS.items():
+    whole = encode_plan(plan)
+    block = whole[12:]
+    for form, data in [("whole", whole), ("block", block), ("body", lz4.block.decompress(block))]:
+        Path(sys.argv[1], f"{name}_{form}").write_bytes(data)
