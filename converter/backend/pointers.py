@@ -1,0 +1,100 @@
+"""Loads and stores in kernel source, and the kernel arguments that they need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...kernels_cl.expressions import Expression, at_lane, joined, lanes_of, suffix, type_name
+from ...kernels_cl.index import Index
+from ...kernels_cl.source import Source
+from .storage import Buffer, Scratch, Storage
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: Buffer
+    offset: int  # bytes into the buffer
+    element: str
+    is_written: bool
+
+
+class Pointers:
+    """Those of one kernel, named in the order of first use so that like kernels read alike."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.names: dict[Pointer, str] = {}
+
+    def load(self, storage: Storage, address: Index, written: bool = False) -> Expression:
+        """With `written`, it reads through the pointer that this kernel also stores through."""
+        lanes, dtype = lanes_of(address), storage.dtype
+        pointer = self._pointer(storage, written)
+        if _is_image(storage):
+            return Expression(f"read_imagef({pointer}, {_pixel(storage, address)})", dtype, 4)
+        if lanes == 1:
+            text = (
+                f"vload_half({address}, {pointer})" if storage.as_half else f"{pointer}[{address}]"
+            )
+            return Expression(text, dtype)
+
+        def vector(start: Index) -> str:
+            if storage.as_half:
+                return f"vload_half{lanes}(0, {pointer} + ({start}))"
+            return f"LOAD({_space(storage)}, {type_name(dtype)}, {lanes}, {pointer} + ({start}))"
+
+        first, kind = at_lane(address, 0), type_name(dtype, lanes)
+        match address.step(f"lane{lanes}"):
+            case 1:
+                text = vector(first)
+            case -1:
+                backwards = "".join(f"{lane:x}" for lane in reversed(range(lanes)))
+                text = f"{vector(first - (lanes - 1))}.s{backwards}"
+            case 2:
+                text = f"({kind})({vector(first)}.even, {vector(first + (lanes - 1))}.odd)"
+            case _:
+                scalars = [self.load(storage, at_lane(address, i), written) for i in range(lanes)]
+                return joined([scalar.text for scalar in scalars], dtype)
+        return Expression(text, dtype, lanes)
+
+    def store(self, storage: Storage, address: Index, value: Expression) -> None:
+        lanes, pointer = lanes_of(address), self._pointer(storage, True)
+        text, first = value.vector(lanes), at_lane(address, 0)
+        if _is_image(storage):
+            line = f"write_imagef({pointer}, {_pixel(storage, address)}, {text});"
+        elif lanes > 1 and address.step(f"lane{lanes}") != 1:
+            value = self._source.named(value)
+            for lane in range(lanes):
+                self.store(
+                    storage, at_lane(address, lane), Expression(value.lane(lane), value.dtype)
+                )
+            return
+        elif storage.as_half:
+            line = f"vstore_half{suffix(lanes)}({text}, 0, {pointer} + ({first}));"
+        elif lanes > 1:
+            kind = type_name(storage.dtype)
+            line = f"STORE({_space(storage)}, {kind}, {lanes}, {text}, {pointer} + ({first}));"
+        else:
+            line = f"{pointer}[{address}] = {text};"
+        self._source.statement(line)
+
+    def _pointer(self, storage: Storage, is_written: bool) -> str:
+        if isinstance(storage.buffer, Scratch):
+            return storage.buffer.name
+        element = "half" if storage.as_half else type_name(storage.dtype)
+        offset = storage.start * storage.stored_dtype.itemsize
+        pointer = Pointer(storage.buffer, offset, element, is_written)
+        return self.names.setdefault(pointer, f"{'out' if is_written else 'in'}{len(self.names)}")
+
+
+def _space(storage: Storage) -> str:
+    return "private" if isinstance(storage.buffer, Scratch) else "global"
+
+
+def _is_image(storage: Storage) -> bool:
+    return isinstance(storage.buffer, Buffer) and storage.buffer.image_width > 0
+
+
+def _pixel(storage: Storage, address: Index) -> str:
+    assert isinstance(storage.buffer, Buffer) and address.step("lane4") == 1
+    pixel, width = at_lane(address, 0) // 4, storage.buffer.image_width
+    return f"(int2)((int)({pixel % width}), (int)({pixel // width}))"

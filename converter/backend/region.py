@@ -1,0 +1,48 @@
+"""A partition as IR, and how its outputs are laid out for the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..ir import layout
+from ..ir.values import DType, Value
+
+SMALL_TENSOR = 32 * 1024  # bytes; such tensors share one transfer
+_MOST_SEPARATE_OUTPUTS = 16
+
+
+@dataclass(frozen=True)
+class Region:
+    outputs: Mapping[int, Value]  # by tensor, variables among them
+    guards: Mapping[str, Value]  # flags that fail the invocation with a message
+    tensors: Mapping[int, Value]  # every tensor that it computes, for tools
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Outputs that travel together, each with its offset in bytes. A guard goes by its message."""
+
+    value: Value
+    offsets: dict[int | str, int]
+
+
+def bundles(region: Region) -> list[Bundle]:
+    wanted: dict[int | str, Value] = {key: x for key, x in region.outputs.items() if x.size}
+    wanted.update(region.guards.items())
+    large = [key for key, value in wanted.items() if value.nbytes > SMALL_TENSOR]
+    large = large if len(large) <= _MOST_SEPARATE_OUTPUTS else []
+    result = [Bundle(wanted.pop(key), {key: 0}) for key in large]
+    by_type: dict[DType, dict[int | str, Value]] = defaultdict(dict)
+    for key, value in wanted.items():
+        by_type[value.dtype][key] = value
+    for values in by_type.values():
+        offsets, size = {}, 0
+        for key, value in values.items():
+            offsets[key] = size
+            size += value.nbytes
+        parts = list(values.values())
+        flat = [layout.reshape(part, (part.size,)) for part in parts]
+        result.append(Bundle(parts[0] if len(parts) == 1 else layout.concat(flat, 0), offsets))
+    return result

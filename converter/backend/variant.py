@@ -1,0 +1,158 @@
+"""Compiles the partitions of one subgraph for one target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...kernels_cl.program import program_text
+from ..graph import Shape
+from ..ir.arithmetic import stored
+from ..ir.values import Value, credit
+from ..plan import (
+    Argument,
+    ArgumentKind,
+    Binding,
+    Guard,
+    MemoryKind,
+    PartitionCode,
+    Stage,
+    StageNotes,
+    Variant,
+)
+from . import arena
+from .algorithms import schedule_all
+from .kernels import Launch, kernel_text, share_kernels, write_launch
+from .memories import Memories
+from .notes import Reporter
+from .pipelines import Group, group_steps
+from .region import Bundle, Region, bundles
+from .rewrites import rewrite
+from .scheduler import Scheduler
+from .steps import Steps
+from .storage import Buffer, dense_storage
+
+_CYCLES_WORTH_A_THREAD = 30_000
+_SHARES_PER_UNIT = 8
+
+
+@dataclass
+class _Partition:
+    region: Region
+    work: Steps
+    outputs: list[tuple[Bundle, Buffer]]
+    tensors: dict[int, Value]
+    load: list[Launch]
+    run: list[Launch]
+
+
+def compile_variant(
+    regions: Sequence[Region], input_shapes: tuple[Shape, ...], scheduler: Scheduler
+) -> Variant:
+    partitions = [_compile_partition(region, scheduler) for region in regions]
+    load = [launch for partition in partitions for launch in partition.load]
+    run = [launch for partition in partitions for launch in partition.run]
+    share_kernels(load + run)
+
+    memories = Memories()
+    uploads = memories.place_constants([partition.work for partition in partitions], load, run)
+    lifetimes = [memories.place_run(partition.work, partition.run) for partition in partitions]
+    programs = _Programs(scheduler.target.kernels_per_program)
+    load_stages = tuple(programs.stage(launch, StageNotes()) for launch in load)
+    code = []
+    for partition, lives in zip(partitions, lifetimes):
+        reporter = Reporter(partition.work, partition.tensors)
+        in_use = arena.bytes_in_use(lives, len(partition.run))
+        stages = [
+            programs.stage(x, reporter.notes(x.group, n)) for x, n in zip(partition.run, in_use)
+        ]
+        code.append(_bound(partition, stages))
+    return Variant(
+        scheduler.target.name,
+        scheduler.precision,
+        input_shapes,
+        tuple(memories.memories),
+        programs.texts(),
+        uploads,
+        load_stages,
+        tuple(code),
+    )
+
+
+def _compile_partition(region: Region, scheduler: Scheduler) -> _Partition:
+    bundled = bundles(region)
+    rewritten = rewrite([bundle.value for bundle in bundled])
+    scheduled = schedule_all([rewritten[bundle.value] for bundle in bundled], scheduler)
+    outputs = [(bundle, Buffer(MemoryKind.OUTPUT, bundle.value.nbytes)) for bundle in bundled]
+    places = {}
+    for bundle, buffer in outputs:
+        copy = stored(scheduled[rewritten[bundle.value]])
+        copy.is_static = False  # even a constant must be written on every run
+        credit(copy, copy.source.origins)
+        places[copy] = dense_storage(buffer, copy)
+    work = Steps(places, scheduler)
+    load = [Group((step,), 0) for step in work.steps if step.result.is_static]
+    run = group_steps(work, [x for x in work.steps if not x.result.is_static], scheduler.target)
+    tensors = {
+        tensor: scheduled[rewritten[value]]
+        for tensor, value in region.tensors.items()
+        if rewritten.get(value) in scheduled
+    }
+    launches = [[write_launch(group, work.places) for group in groups] for groups in (load, run)]
+    return _Partition(region, work, outputs, tensors, *launches)
+
+
+def _bound(partition: _Partition, stages: Sequence[Stage]) -> PartitionCode:
+    inputs = []
+    for value in partition.work.inputs:
+        buffer = partition.work.places[value].buffer
+        assert isinstance(buffer, Buffer)
+        inputs.append(
+            Binding(value.tensor, value.shape, buffer.memory, buffer.offset, value.nbytes)
+        )
+    where = {
+        key: (buffer.memory, buffer.offset + offset)
+        for bundle, buffer in partition.outputs
+        for key, offset in bundle.offsets.items()
+    }
+    outputs = tuple(
+        Binding(tensor, value.shape, *where.get(tensor, (-1, 0)), value.nbytes)
+        for tensor, value in partition.region.outputs.items()
+    )
+    guards = tuple(Guard(*where[message], message) for message in partition.region.guards)
+    return PartitionCode(tuple(inputs), outputs, tuple(stages), guards)
+
+
+class _Programs:
+    def __init__(self, kernels_each: int) -> None:
+        self._kernels_each = kernels_each
+        self._kernels: dict[str, tuple[int, str]] = {}
+
+    def stage(self, launch: Launch, notes: StageNotes) -> Stage:
+        text, memories, numbers = kernel_text(launch)
+        group, count = launch.group, len(self._kernels)
+        families = [step.call.family.template for step in group.steps if step.call] or ["map"]
+        stem = "load" if launch.is_load_time else "_".join(dict.fromkeys(families))
+        program, name = self._kernels.setdefault(
+            text, (count // self._kernels_each, f"{stem}_{count}")
+        )
+        arguments = (
+            *(Argument(ArgumentKind.MEMORY, memory) for memory in memories),
+            *(Argument(ArgumentKind.UINT, number) for number in numbers),
+        )
+        schedule = group.steps[0].schedule
+        if schedule.serial:
+            is_small = not launch.is_load_time and group.work_cycles < _CYCLES_WORTH_A_THREAD
+            # Each band of a pipeline repeats the rows that it shares with the next.
+            shares = 1 if group.is_pipeline else _SHARES_PER_UNIT
+            return Stage(
+                program, name, arguments, 1 if is_small else launch.items, 1, True, shares, notes
+            )
+        size = schedule.team if schedule.team > 1 else schedule.group_size
+        items = -(-launch.items // size) * size
+        return Stage(program, name, arguments, items, size, schedule.team > 1, 0, notes)
+
+    def texts(self) -> tuple[str, ...]:
+        kernels = [text.replace("NAME", name, 1) for text, (_, name) in self._kernels.items()]
+        starts = range(0, len(kernels), self._kernels_each)
+        return tuple(program_text(kernels[start : start + self._kernels_each]) for start in starts)

@@ -1,0 +1,1 @@
+"""The primitives that operators lower to, and the functions that build them."""

@@ -1,0 +1,143 @@
+"""Builds elementwise expressions, reductions, scans and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...kernels_cl.functions import COMPARISONS, neutral_element
+from ..errors import InvalidModel
+from . import layout
+from .evaluate import evaluate
+from .values import BOOL, FLOAT, INT, Apply, Reduce, Scan, Scatter, TopK, Value
+
+Operand = Value | float
+
+
+def apply(
+    function: str,
+    *operands: Operand,
+    dtype: DTypeLike | None = None,
+    parameters: tuple[float, ...] = (),
+) -> Value:
+    """Broadcasts the operands. Plain numbers take the type of the last tensor among them."""
+    common = [operand for operand in operands if isinstance(operand, Value)][-1].dtype
+    values = [x if isinstance(x, Value) else layout.constant(x, common) for x in operands]
+    if any(value.dtype != common for value in values[function == "select" :]):
+        raise InvalidModel("its operands differ in type")
+    result = np.dtype(dtype) if dtype is not None else BOOL if function in COMPARISONS else common
+    shape = layout.broadcast_shape(*(value.shape for value in values))
+    if 0 in shape:
+        return layout.full(shape, 0, result)
+    numbers = [layout.literal(value) for value in values]
+    if all(number is not None for number in numbers):
+        scalars = tuple(layout.constant(n, value.dtype) for n, value in zip(numbers, values))
+        folded = evaluate(Apply((), result, scalars, function, parameters))
+        if folded is not None:
+            return layout.full(shape, folded, result)
+    values = [layout.broadcast_to(value, shape) for value in values]
+    order = layout.storage_order(values)
+    stored = tuple(layout.transpose(value, order) for value in values)
+    computed = Apply(stored[0].shape, result, stored, function, parameters)
+    return layout.transpose(computed, layout.inverse(order))
+
+
+def add(a: Operand, b: Operand) -> Value:
+    return apply("add", a, b)
+
+
+def sub(a: Operand, b: Operand) -> Value:
+    return apply("sub", a, b)
+
+
+def mul(a: Operand, b: Operand) -> Value:
+    return a if isinstance(a, Value) and b == 1 else apply("mul", a, b)
+
+
+def div(a: Operand, b: Operand) -> Value:
+    return apply("div", a, b)
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    """At least one of the two arms must be a tensor."""
+    return apply("select", condition, a, b)
+
+
+def clamp(value: Value, low: float | None, high: float | None) -> Value:
+    value = value if low is None else apply("at_least", value, low)
+    return value if high is None else apply("at_most", value, high)
+
+
+def cast(value: Value, dtype: DTypeLike) -> Value:
+    dtype = np.dtype(dtype)
+    if value.dtype == dtype:
+        return value
+    if value.dtype == np.float16:
+        return cast(apply("from_half", value, dtype=FLOAT), dtype)
+    if dtype == np.float16:
+        return apply("to_half", cast(value, FLOAT), dtype=dtype)
+    return apply("not_equal", value, 0) if dtype == BOOL else apply("cast", value, dtype=dtype)
+
+
+def widen(value: Value, zero_point: int, scale: float = 1, dtype: DTypeLike = FLOAT) -> Value:
+    """(value - zero_point) * scale. It is redone by each reader, and never stored for its sake."""
+    return apply("widen", value, dtype=dtype, parameters=(zero_point, scale))
+
+
+def stored(value: Value) -> Value:
+    """A dense copy that no index map sees through."""
+    return Apply(value.shape, value.dtype, (value,), "copy")
+
+
+def reduce(function: str, source: Value, axes: Iterable[int]) -> Value:
+    """Reduced axes stay, with size 1."""
+    reduced = set(axes)
+    shape = tuple(1 if axis in reduced else size for axis, size in enumerate(source.shape))
+    if source.size == 0:
+        return layout.full(shape, neutral_element(function, source.dtype), source.dtype)
+    if shape == source.shape:
+        return source
+    order = layout.storage_order([source])
+    last = max(place for place, a in enumerate(order) if a in reduced and source.shape[a] > 1)
+    outer = [axis for axis in order[: last + 1] if axis not in reduced]
+    middle = [axis for axis in order[: last + 1] if axis in reduced]
+    groups = (outer, middle, order[last + 1 :])
+    order = tuple(axis for group in groups for axis in group)
+    sizes = [math.prod(source.shape[axis] for axis in group) for group in groups]
+    table = layout.reshape(layout.transpose(source, order), sizes)
+    result = Reduce((sizes[0], sizes[2]), source.dtype, (table,), function)
+    return layout.transpose(
+        layout.reshape(result, [shape[a] for a in order]), layout.inverse(order)
+    )
+
+
+def mean(source: Value, axes: Iterable[int]) -> Value:
+    total = reduce("add", source, axes)
+    return div(total, source.size // max(total.size, 1))
+
+
+def running_sum(source: Value, axis: int) -> Value:
+    if source.size == 0 or source.shape[axis] == 1:
+        return source
+    table = layout.around(source, axis)
+    return layout.reshape(Scan(table.shape, source.dtype, (table,)), source.shape)
+
+
+def top_indices(source: Value, count: int) -> Value:
+    """Of the `count` largest values along the last axis, largest first."""
+    shape = (*source.shape[:-1], count)
+    if 0 in shape:
+        return layout.full(shape, 0, INT)
+    rows = layout.reshape(source, (source.size // source.shape[-1], source.shape[-1]))
+    return layout.reshape(TopK((rows.shape[0], count), INT, (rows,)), shape)
+
+
+def scatter(function: str, updates: Value, rows: Value, count: int) -> Value:
+    """Combines updates [m, inner] into rows int32 [m] of a neutral [count, inner]."""
+    shape = (count, updates.shape[1])
+    if updates.size == 0 or count == 0:
+        return layout.full(shape, neutral_element(function, updates.dtype), updates.dtype)
+    return Scatter(shape, updates.dtype, (updates, rows), function)

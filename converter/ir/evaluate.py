@@ -1,0 +1,136 @@
+"""Computes constants at conversion, with NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels_cl.index import Index
+from .values import (
+    Apply,
+    Concat,
+    Constant,
+    Gather,
+    Iota,
+    Pad,
+    Reduce,
+    Value,
+    View,
+    axis_name,
+    in_order,
+)
+
+Array = NDArray[Any]
+LARGEST_FOLD = 1 << 26  # elements
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "add": np.add,
+    "and": np.bitwise_and,
+    "at_least": np.maximum,
+    "at_most": np.minimum,
+    "cast": np.asarray,
+    "ceil": np.ceil,
+    "copy": np.asarray,
+    "div": _divide,
+    "equal": np.equal,
+    "floor": np.floor,
+    "floor_div": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
+    "floor_mod": np.mod,
+    "from_half": np.asarray,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "max": np.maximum,
+    "min": np.minimum,
+    "mul": np.multiply,
+    "narrow": lambda a, zero_point: a + zero_point,
+    "neg": np.negative,
+    "not_equal": np.not_equal,
+    "or": np.bitwise_or,
+    "round": np.rint,
+    "round_small": np.rint,
+    "select": np.where,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "sqrt": np.sqrt,
+    "sub": np.subtract,
+    "to_half": np.asarray,
+    "widen": lambda a, zero_point, scale: (a.astype(np.float32) - zero_point) * np.float32(scale),
+    "xor": np.bitwise_xor,
+}
+
+
+def evaluate(root: Value, known: dict[Value, Array] | None = None) -> Array | None:
+    """The contents of a value, or None if only a device can compute them.
+
+    `known` remembers results between calls.
+    """
+    if not root.is_static:
+        return None
+    arrays = {} if known is None else known
+    for value in in_order([root], lambda value: value in arrays):
+        if value.size > LARGEST_FOLD and not isinstance(value, Constant):
+            return None
+        with np.errstate(all="ignore"):
+            result = _compute(value, [arrays[operand] for operand in value.operands])
+            if result is None:
+                return None
+            arrays[value] = np.asarray(result).astype(value.dtype, copy=False).reshape(value.shape)
+    return arrays[root]
+
+
+def _compute(value: Value, operands: list[Array]) -> Any:
+    match value:
+        case Constant():
+            return value.array
+        case Iota():
+            return np.arange(value.size)
+        case View() if value.is_reshape:
+            return operands[0]
+        case View():
+            grid = np.indices(value.shape, sparse=True)
+            offsets = _offsets(value.offset, {axis_name(a): at for a, at in enumerate(grid)})
+            return np.broadcast_to(operands[0].reshape(-1)[offsets], value.shape)
+        case Pad():
+            result = np.full(value.shape, operands[1])
+            box = tuple(slice(at, at + size) for at, size in zip(value.before, value.source.shape))
+            result[box] = operands[0]
+            return result
+        case Concat():
+            return np.concatenate(operands, value.axis)
+        case Gather():
+            rows = np.clip(operands[1], 0, value.source.shape[1] - 1)
+            return np.take_along_axis(operands[0], rows[..., None], 1)
+        case Apply() if value.function in _FUNCTIONS:
+            return _FUNCTIONS[value.function](*operands, *value.parameters)
+        case Reduce():
+            combine: Any = _FUNCTIONS[value.function]
+            return combine.reduce(operands[0], 1)
+    return None
+
+
+def _offsets(index: Index, coordinates: Mapping[str, Array]) -> Any:
+    total: Any = index.constant
+    for atom, weight in index.terms:
+        if atom.inner is None:
+            term = coordinates[atom.text]
+        else:
+            term = _INDEX_FUNCTIONS[atom.kind](_offsets(atom.inner, coordinates), *atom.operands)
+        total = total + term * weight
+    return total
+
+
+_INDEX_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "clamp": np.clip,
+    "div": np.floor_divide,
+    "mod": np.mod,
+}

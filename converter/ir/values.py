@@ -1,0 +1,234 @@
+"""The primitives. A Value is a tensor together with the way to compute it.
+
+Build them with the functions in `layout`, `arithmetic` and `windows`, which keep them canonical.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels_cl.family import Family
+from ...kernels_cl.geometry import Geometry
+from ...kernels_cl.index import Index, dense_strides, flatten, variable
+from ..graph import Shape
+
+DType = np.dtype[Any]
+FLOAT = np.dtype(np.float32)
+INT = np.dtype(np.int32)
+LONG = np.dtype(np.int64)
+BOOL = np.dtype(np.bool_)
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    shape: Shape
+    dtype: DType
+    operands: tuple[Value, ...]
+    # The model's operators that this came from, for reports.
+    origins: frozenset[int] = field(default=frozenset(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.size = math.prod(self.shape)
+        self.rank = len(self.shape)
+        self.is_static: bool = not isinstance(self, Input) and all(
+            operand.is_static for operand in self.operands
+        )
+
+    @property
+    def source(self) -> Value:
+        return self.operands[0]
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def attributes(self) -> tuple[Any, ...]:
+        """What the subclass adds."""
+        return tuple(getattr(self, item.name) for item in fields(self)[4:])
+
+
+@dataclass(eq=False, repr=False)
+class Input(Value):
+    """A tensor that the host supplies."""
+
+    tensor: int
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Value):
+    """`tensor` names the model's tensor with these bytes; with -1 they travel in the plan."""
+
+    array: NDArray[Any]
+    tensor: int = -1
+
+
+@dataclass(eq=False, repr=False)
+class Iota(Value):
+    """0, 1, 2 and so on."""
+
+
+@dataclass(eq=False, repr=False)
+class View(Value):
+    """An index map: `offset` is the place in the flattened source, in terms of `axes(shape)`."""
+
+    offset: Index
+
+    @property
+    def is_reshape(self) -> bool:
+        return self.size == self.source.size and self.offset == identity_offset(self.shape)
+
+
+@dataclass(eq=False, repr=False)
+class Pad(Value):
+    """Operands: the source, and a scalar that surrounds it."""
+
+    before: Shape
+
+
+@dataclass(eq=False, repr=False)
+class Concat(Value):
+    axis: int
+
+
+@dataclass(eq=False, repr=False)
+class Gather(Value):
+    """[outer, n, inner] and int32 [outer, m] give [outer, m, inner]. Indices are clamped."""
+
+
+@dataclass(eq=False, repr=False)
+class Apply(Value):
+    """An elementwise function, from kernels_cl.functions, of operands of the same shape."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+
+
+@dataclass(eq=False, repr=False)
+class Reduce(Value):
+    """[outer, n, inner] gives [outer, inner]."""
+
+    function: str
+
+
+@dataclass(eq=False, repr=False)
+class Scan(Value):
+    """The inclusive running sum along the middle axis of [outer, n, inner]."""
+
+
+@dataclass(eq=False, repr=False)
+class TopK(Value):
+    """[outer, n] gives the indices [outer, k] of the largest values; ties go to the first."""
+
+
+@dataclass(eq=False, repr=False)
+class Scatter(Value):
+    """Combines updates [m, inner] into rows int32 [m] of [n, inner]; other rows are skipped."""
+
+    function: str
+
+
+@dataclass(eq=False, repr=False)
+class Conv(Value):
+    """[n, h, w, groups, in] and [groups, out, kh, kw, in] give [n, oh, ow, groups, out].
+
+    With `bounds`, both operands hold integers of at most those magnitudes and the sum is exact.
+    """
+
+    geometry: Geometry
+    bounds: tuple[int, int] | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Window(Value):
+    """Pools [n, h, w, c] with `function`. With weights [kh, kw, c], it is a depthwise filter."""
+
+    geometry: Geometry
+    function: str
+
+
+@dataclass(eq=False, repr=False)
+class Call(Value):
+    """A kernel family with its schedule: what the primitives from Reduce on become."""
+
+    family: Family
+
+
+def axes(shape: Sequence[int]) -> tuple[Index, ...]:
+    """The coordinates in which a view of this shape gives its offset."""
+    return tuple(variable(axis_name(axis), 0, size - 1, axis) for axis, size in enumerate(shape))
+
+
+def axis_name(axis: int) -> str:
+    return f"@{axis}"
+
+
+def identity_offset(shape: Shape) -> Index:
+    return flatten(axes(shape), shape)
+
+
+def offset_at(view: View, position: Index) -> Index:
+    """Where a view's source holds the element at this flat position."""
+    used, strides = view.offset.names, dense_strides(view.shape)
+    coordinates = {
+        axis_name(axis): position // strides[axis] % size
+        for axis, size in enumerate(view.shape)
+        if axis_name(axis) in used
+    }
+    return view.offset.substitute(coordinates)
+
+
+def base_of(value: Value) -> Value:
+    return value.source if isinstance(value, View) else value
+
+
+def in_order(
+    roots: Iterable[Value], known: Callable[[Value], bool] = lambda value: False
+) -> list[Value]:
+    """Every value that the roots need, operands first, stopping at `known` ones."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order.append(value)
+        elif value not in seen and not known(value):
+            seen.add(value)
+            stack.append((value, True))
+            stack += [(operand, False) for operand in reversed(value.operands)]
+    return order
+
+
+def use_counts(order: Iterable[Value]) -> Counter[Value]:
+    return Counter(operand for value in order for operand in value.operands)
+
+
+def with_operands(value: Value, operands: Sequence[Value]) -> Value:
+    if all(new is old for new, old in zip(operands, value.operands)):
+        return value
+    return replace(value, operands=tuple(operands))
+
+
+def credit(value: Value, origins: frozenset[int]) -> None:
+    """Marks the newly built part of a value as coming from these operators."""
+    for part in in_order([value], lambda part: bool(part.origins)):
+        part.origins = origins
+
+
+def listing(roots: Iterable[Value]) -> str:
+    """The IR as text, one value a line."""
+    numbers = {value: number for number, value in enumerate(in_order(roots))}
+    lines = []
+    for value, number in numbers.items():
+        details = [f"%{numbers[operand]}" for operand in value.operands]
+        details += [str(item) for item in value.attributes() if not isinstance(item, np.ndarray)]
+        kind = type(value).__name__
+        lines.append(f"%{number}: {value.dtype}{list(value.shape)} = {kind}({', '.join(details)})")
+    return "\n".join(lines)

@@ -1,0 +1,101 @@
+"""Builds convolutions, matrix products and pools."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ...kernels_cl.geometry import Geometry
+from ..errors import InvalidModel
+from . import layout
+from .values import FLOAT, Apply, Conv, Pad, Value, View, Window, base_of
+
+Bounds = tuple[int, int] | None
+LARGEST_EXACT_FLOAT = 2**24
+
+
+def absorb_padding(image: Value, geometry: Geometry, zero: float) -> tuple[Value, Geometry]:
+    """Moves a padding of height and width with `zero` from the image into the geometry."""
+    if not isinstance(image, Pad) or layout.literal(image.operands[1]) != zero:
+        return image, geometry
+    if image.shape[::3] != image.source.shape[::3]:
+        return image, geometry
+    before = (geometry.before[0] + image.before[1], geometry.before[1] + image.before[2])
+    return image.source, replace(geometry, before=before)
+
+
+def unwidened(value: Value) -> tuple[Value, int]:
+    """The stored integers behind an operand of an exact convolution, and their zero point."""
+    base = base_of(value)
+    if not (isinstance(base, Apply) and base.function == "widen" and base.parameters[1] == 1):
+        return value, 0
+    raw = base.source
+    if isinstance(value, View):
+        raw = layout.flat_view(raw, value.shape, value.offset)
+    return raw, int(base.parameters[0])
+
+
+def convolve(image: Value, weights: Value, geometry: Geometry, bounds: Bounds = None) -> Value:
+    """[n, h, w, channels] with [out, kh, kw, in], in channels / in groups."""
+    batch, height, width, channels = image.shape
+    outputs, _, _, depth = weights.shape
+    shape = (batch, *geometry.output, outputs)
+    if 0 in shape or image.size == 0:
+        return layout.full(shape, 0, FLOAT)
+    if depth == 0 or channels % depth or outputs % (channels // depth):
+        raise InvalidModel(f"a filter {list(weights.shape)} does not fit {channels} channels")
+    groups = channels // depth
+    floats_are_exact = bounds is None or math.prod(bounds) * geometry.taps <= LARGEST_EXACT_FLOAT
+    if depth == 1 and groups > 1 and floats_are_exact:
+        repeated = layout.remap(image, 3, [outputs], lambda c: c // (outputs // groups))
+        taps = layout.transpose(layout.select(weights, 3, 0), (1, 2, 0))
+        return Window(shape, FLOAT, (repeated, taps), geometry, "add")
+    operands = (
+        layout.reshape(image, (batch, height, width, groups, depth)),
+        layout.reshape(weights, (groups, outputs // groups, *weights.shape[1:])),
+    )
+    grouped = Conv((*shape[:3], groups, outputs // groups), FLOAT, operands, geometry, bounds)
+    return layout.reshape(grouped, shape)
+
+
+def matmul(left: Value, right: Value, bounds: Bounds = None) -> Value:
+    """[..., m, k] times [..., k, n], broadcasting the leading axes."""
+    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    if right.shape[-2] != depth:
+        raise InvalidModel(f"cannot multiply {list(left.shape)} by {list(right.shape)}")
+    batch = layout.broadcast_shape(left.shape[:-2], right.shape[:-2])
+    shape = (*batch, rows, columns)
+    if 0 in shape or depth == 0:
+        return layout.full(shape, 0, FLOAT)
+    groups = math.prod(batch)
+    if right.size == depth * columns:
+        groups, rows = 1, groups * rows
+    else:
+        left = layout.broadcast_to(left, (*batch, rows, depth))
+        right = layout.broadcast_to(right, (*batch, depth, columns))
+    image = layout.transpose(layout.reshape(left, (1, groups, 1, rows, depth)), (0, 3, 2, 1, 4))
+    weights = layout.move_axis(layout.reshape(right, (groups, 1, 1, depth, columns)), 4, 1)
+    geometry = Geometry((1, 1), (rows, 1))
+    product = Conv((1, rows, 1, groups, columns), FLOAT, (image, weights), geometry, bounds)
+    return layout.reshape(layout.transpose(product, (0, 3, 2, 1, 4)), shape)
+
+
+def pool(function: str, image: Value, geometry: Geometry) -> Value:
+    """Combines each window of [n, h, w, c], leaving out the padding."""
+    shape = (image.shape[0], *geometry.output, image.shape[3])
+    if 0 in shape or image.size == 0:
+        return layout.full(shape, 0, image.dtype)
+    return Window(shape, image.dtype, (image,), geometry, function)
+
+
+def unfold(image: Value, geometry: Geometry, fill: float = 0) -> Value:
+    """The patches of [n, h, w, c], as [n, oh, ow, kh, kw, c]."""
+    batch, height, width, channels = image.shape
+    margins = [(geometry.before[a], geometry.after(a, n)) for a, n in enumerate((height, width))]
+    padded = layout.pad(image, [(0, 0), *margins, (0, 0)], fill)
+    (down, across), (gap_y, gap_x) = geometry.stride, geometry.dilation
+    return layout.view(
+        padded,
+        (batch, *geometry.output, *geometry.window, channels),
+        lambda n, y, x, ky, kx, c: (n, y * down + ky * gap_y, x * across + kx * gap_x, c),
+    )

@@ -1,0 +1,197 @@
+"""Arithmetic, activations, comparisons and casts. All broadcast, at any rank."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..errors import InvalidModel, Unsupported
+from ..ir import layout
+from ..ir.arithmetic import add, apply, cast, clamp, mul, sub, where
+from ..ir.values import BOOL as BOOL_TYPE
+from ..ir.values import FLOAT as FLOAT_TYPE
+from ..ir.values import Value
+from .op import Op
+from .quantization import is_quantized
+from .registry import ANY, BOOL, FLOAT, INTEGER, NUMBER, REAL, lowers
+
+
+def _negative(x: Value) -> Value:
+    return apply("less", x, 0)
+
+
+def _sign(x: Value) -> Value:
+    return sub(cast(apply("less", 0, x), x.dtype), cast(_negative(x), x.dtype))
+
+
+_UNARY: dict[str, tuple[tuple[str, ...], Callable[[Value], Value]]] = {
+    **{
+        name.upper(): (REAL, functools.partial(apply, name))
+        for name in ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "floor", "ceil", "round")
+    },
+    "ABS": (NUMBER, functools.partial(apply, "abs")),
+    "NEG": (NUMBER, functools.partial(apply, "neg")),
+    "SIGN": (NUMBER, _sign),
+    "SQUARE": (NUMBER, lambda x: mul(x, x)),
+    "LOGISTIC": (REAL, functools.partial(apply, "sigmoid")),
+    "HARD_SWISH": (REAL, lambda x: mul(x, clamp(add(mul(x, 1 / 6), 0.5), 0, 1))),
+    "ELU": (REAL, lambda x: where(_negative(x), apply("expm1", x), x)),
+    "LOGICAL_NOT": (BOOL, lambda x: apply("equal", x, 0)),
+}
+
+
+def _unary(op: Op) -> Value:
+    return op.result(_UNARY[op.name][1](op.real(0)))
+
+
+for _name, (_types, _) in _UNARY.items():
+    lowers(_name, _types)(_unary)
+
+
+@lowers("RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1", NUMBER)
+def relu(op: Op) -> Value:
+    ranges = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+    return op.clamped(op.real(0), *ranges[op.name])
+
+
+@lowers("LEAKY_RELU PRELU", REAL)
+def leaky_relu(op: Op) -> Value:
+    x = op.real(0)
+    slope = op.floats(1) if op.name == "PRELU" else op.options("LeakyRelu").alpha
+    return op.result(where(_negative(x), mul(x, slope), x))
+
+
+@lowers("GELU", REAL)
+def gelu(op: Op) -> Value:
+    x = op.real(0)
+    if op.options("Gelu").approximate:  # (1 + tanh u) / 2 is the sigmoid of 2u
+        factor = 2 * math.sqrt(2 / math.pi)
+        share = apply("sigmoid", mul(x, add(mul(mul(x, x), 0.044715 * factor), factor)))
+    else:
+        share = mul(apply("erfc", mul(x, -math.sqrt(0.5))), 0.5)
+    return op.result(mul(x, share))
+
+
+def _divisor(op: Op) -> Value:
+    """The second input. An integer 0 fails the invocation, as in TFLite."""
+    divisor = op.real(1)
+    if divisor.dtype == FLOAT_TYPE:
+        return divisor
+    is_zero = apply("equal", divisor, 0)
+    op.guard(is_zero, "division by zero")
+    return where(is_zero, 1, divisor)
+
+
+@lowers("ADD SUB MUL DIV", NUMBER)
+def basic_arithmetic(op: Op) -> Value:
+    second = _divisor(op) if op.name == "DIV" else op.real(1)
+    activation = op.options(op.name.title()).fusedActivationFunction
+    return op.result(apply(op.name.lower(), op.real(0), second), activation)
+
+
+@lowers("FLOOR_DIV FLOOR_MOD", NUMBER)
+def floor_division(op: Op) -> Value:
+    return op.result(apply(op.name.lower(), op.real(0), _divisor(op)))
+
+
+@lowers("ADD_N", NUMBER)
+def add_n(op: Op) -> Value:
+    return op.result(functools.reduce(add, map(op.real, range(len(op)))))
+
+
+@lowers("SQUARED_DIFFERENCE", NUMBER)
+def squared_difference(op: Op) -> Value:
+    difference = sub(op.real(0), op.real(1))
+    return op.result(mul(difference, difference))
+
+
+@lowers("MAXIMUM MINIMUM", NUMBER)
+def extremum(op: Op) -> Value:
+    # TFLite compares quantized tensors as they are stored.
+    if op.moved(0) is not op[0] or op.moved(1) is not op[1]:
+        raise Unsupported("its tensors differ in quantization, which TFLite's kernel ignores")
+    return apply(op.name[:3].lower(), op[0], op[1])
+
+
+@lowers("ATAN2", FLOAT)
+def atan2(op: Op) -> Value:
+    return apply("atan2", op[0], op[1])
+
+
+@lowers("POW", REAL + INTEGER)
+def power(op: Op) -> Value:
+    base, exponent = op.real(0), op.real(1)
+    shape = layout.broadcast_shape(base.shape, exponent.shape)
+    if (number := layout.literal(exponent)) is not None and number in (1, 2, 3, 4):
+        return op.result(layout.broadcast_to(functools.reduce(mul, [base] * int(number)), shape))
+    if base.dtype == FLOAT_TYPE:
+        return op.result(apply("pow", base, exponent))
+    op.guard(_negative(exponent), "an integer exponent is negative")
+    result = layout.full(shape, 1, base.dtype)
+    for bit in range(8 * base.dtype.itemsize - 1):
+        is_set = apply("not_equal", apply("and", exponent, 1 << bit), 0)
+        result, base = where(is_set, mul(result, base), result), mul(base, base)
+    return result
+
+
+@lowers("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", NUMBER + BOOL)
+def compare(op: Op) -> Value:
+    if op.name.startswith("GREATER"):
+        return apply(op.name.lower().replace("greater", "less"), op.real(1), op.real(0))
+    return apply(op.name.lower(), op.real(0), op.real(1))
+
+
+@lowers("LOGICAL_AND LOGICAL_OR", BOOL)
+def logical(op: Op) -> Value:
+    return apply(op.name.lower().removeprefix("logical_"), op[0], op[1])
+
+
+@lowers("BITWISE_XOR", INTEGER)
+def bitwise_xor(op: Op) -> Value:
+    return apply("xor", op[0], op[1])
+
+
+@lowers("RIGHT_SHIFT", INTEGER)
+def right_shift(op: Op) -> Value:
+    return apply("shift_right", op[0], clamp(op[1], 0, 8 * op[0].dtype.itemsize - 1))
+
+
+@lowers("SELECT SELECT_V2", ANY, typed_by=1)
+def select(op: Op) -> Value:
+    condition = op[0]
+    if condition.dtype != BOOL_TYPE:
+        raise InvalidModel("its condition must be bool")
+    if op[1].dtype.itemsize > 8:
+        raise Unsupported("complex128 tensors can only be moved")
+    if op.name == "SELECT" and condition.rank == 1 and op[1].rank > 1:  # it picks whole rows
+        condition = layout.reshape(condition, (condition.size,) + (1,) * (op[1].rank - 1))
+    return where(condition, op[1], op[2])
+
+
+@lowers("CAST", ANY, limits="no float64, bfloat16 or complex types")
+def cast_(op: Op) -> Value:
+    for dtype in (op[0].dtype, op.output_dtype()):
+        if dtype.kind not in "biu" and dtype not in (FLOAT_TYPE, np.float16):
+            raise Unsupported(f"{dtype} tensors can only be moved")
+    return cast(op[0], op.output_dtype())
+
+
+@lowers("DEQUANTIZE", ANY, limits="quantized or float16 input")
+def dequantize(op: Op) -> Value:
+    return cast(op[0], FLOAT_TYPE) if op[0].dtype == np.float16 else op.floats(0)
+
+
+@lowers("QUANTIZE", REAL)
+def quantize(op: Op) -> Value:
+    output = op.operator.outputs[0]
+    if not is_quantized(output):
+        raise Unsupported(f"its {output.type.lower()} output is not an 8- or 16-bit quantization")
+    return op.result(op.real(0))
+
+
+@lowers("DENSIFY", ANY)
+def densify(op: Op) -> Value:
+    return op[0]  # sparse constants are read as dense ones

@@ -1,0 +1,216 @@
+"""An operator as its lowering sees it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+from numpy.typing import NDArray
+
+from ..errors import InvalidModel, Unsupported
+from ..graph import Operator, Shape, Tensor
+from ..ir import arithmetic, layout
+from ..ir.evaluate import evaluate
+from ..ir.values import BOOL, FLOAT, INT, Constant, DType, Value, in_order
+from . import quantization
+from .packed_constants import densified, unpacked_nibbles
+
+DTYPES: dict[str, DType] = {
+    name.upper(): np.dtype(name)
+    for name in (
+        *("float16", "float32", "float64", "complex64", "complex128", "bool"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
+} | {"BFLOAT16": np.dtype(ml_dtypes.bfloat16), "INT4": np.dtype(np.int8)}
+
+LARGEST_VALUE = 2**31 - 1  # bytes, so that every index fits an int
+HIGHEST_RANK = 30
+_ACTIVATION_RANGES = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+_TANH = 4
+
+
+def check_type(tensor: Tensor) -> None:
+    if tensor.unreadable:
+        raise Unsupported(tensor.unreadable)
+    if tensor.type not in DTYPES or (tensor.type == "INT4" and tensor.data is None):
+        raise Unsupported(f"{tensor.type.lower()} tensors are not supported")
+
+
+def check_size(value: Value) -> None:
+    for part in in_order([value], lambda part: bool(part.origins)):
+        if part.size * max(part.dtype.itemsize, 4) > LARGEST_VALUE or part.rank > HIGHEST_RANK:
+            raise Unsupported(f"a tensor of shape {list(part.shape)} is too large")
+
+
+def tensor_value(tensor: Tensor) -> Value:
+    """That of a constant tensor."""
+    assert tensor.data is not None
+    dtype = DTYPES[tensor.type]
+    if tensor.sparsity is not None:
+        return layout.constant(densified(tensor, dtype))
+    if tensor.type == "INT4":
+        return unpacked_nibbles(tensor)
+    array = tensor.data[: math.prod(tensor.shape) * dtype.itemsize].view(dtype)
+    return Constant(tensor.shape, dtype, (), array.reshape(tensor.shape), tensor.index)
+
+
+class Op:
+    """Inputs are counted from 0. Each accessor refuses what does not suit it."""
+
+    def __init__(self, operator: Operator, inputs: Sequence[Value | None]) -> None:
+        self.operator, self.name, self._inputs = operator, operator.name, inputs
+        self.variables: dict[int, Value] = {}
+        self.guards: dict[str, Value] = {}
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def has(self, number: int) -> bool:
+        return number < len(self._inputs) and self._inputs[number] is not None
+
+    def __getitem__(self, number: int) -> Value:
+        """An input as it is stored."""
+        value = self._inputs[number] if number < len(self._inputs) else None
+        if value is None:
+            raise InvalidModel(f"its input {number} is missing")
+        return value
+
+    def tensor(self, number: int) -> Tensor:
+        tensor = self.operator.inputs[number] if self.has(number) else None
+        if tensor is None:
+            raise InvalidModel(f"its input {number} is missing")
+        return tensor
+
+    def ranked(self, number: int, *ranks: int) -> Value:
+        if self[number].rank not in ranks:
+            wanted = " or ".join(map(str, ranks))
+            raise InvalidModel(
+                f"its input {number} has shape {list(self[number].shape)}, not rank {wanted}"
+            )
+        return self[number]
+
+    def kind(self, number: int) -> str:
+        dtype = self[number].dtype
+        if quantization.is_quantized(self.tensor(number)):
+            return "quantized"
+        return (
+            "integer" if dtype.kind in "iu" else dtype.name if dtype in (FLOAT, BOOL) else "other"
+        )
+
+    def options(self, kind: str) -> Any:
+        """The options table `kind`, such as "Conv2D", or its defaults if the file has none."""
+        table = getattr(schema, f"{kind}OptionsT")
+        return self.operator.options if isinstance(self.operator.options, table) else table()
+
+    @functools.cached_property
+    def custom_options(self) -> Mapping[str, Any]:
+        try:
+            return dict(flexbuffers.Loads(self.operator.custom_options))
+        except Exception:
+            raise Unsupported("its options are not a flexbuffer map") from None
+
+    def array(self, number: int) -> NDArray[Any]:
+        """An input that must be known at conversion."""
+        array = evaluate(self[number])
+        if array is None:
+            raise Unsupported(f"its input {number} must be constant")
+        return array
+
+    def ints(self, number: int, count: int | None = None) -> list[int]:
+        if self[number].dtype.kind not in "iu":
+            raise InvalidModel(f"its input {number} must hold integers")
+        if count is not None and self[number].size != count:
+            raise InvalidModel(f"its input {number} has {self[number].size} values, not {count}")
+        return [int(item) for item in self.array(number).reshape(-1)]
+
+    def scalar(self, number: int) -> int:
+        return self.ints(number, 1)[0]
+
+    def real(self, number: int) -> Value:
+        """An input as numbers: dequantized if it is quantized."""
+        return quantization.dequantize(self[number], self.tensor(number))
+
+    def floats(self, number: int) -> Value:
+        value = self.real(number)
+        if value.dtype != FLOAT:
+            raise Unsupported(f"its input {number} is {value.dtype}, not float32 or quantized")
+        return value
+
+    def output_dtype(self, number: int = 0) -> DType:
+        return DTYPES[self.operator.outputs[number].type]
+
+    def result(self, value: Value, activation: int = 0, number: int = 0) -> Value:
+        """Real numbers as an output: activated, and quantized if the output is."""
+        if activation == _TANH and value.dtype == FLOAT:
+            value, activation = arithmetic.apply("tanh", value), 0
+        return self.clamped(value, *activation_range(activation), number=number)
+
+    def clamped(
+        self, value: Value, low: float | None, high: float | None, number: int = 0
+    ) -> Value:
+        output = self.operator.outputs[number]
+        if quantization.is_quantized(output) and value.dtype == FLOAT:
+            return quantization.quantize(value, output, self.output_dtype(number), low, high)
+        if value.dtype.kind == "u" and low is not None:
+            low = max(low, 0)
+        return arithmetic.clamp(value, low, high)
+
+    def moved(self, number: int) -> Value:
+        """An input in the first output's quantization."""
+        source, output = self.tensor(number), self.operator.outputs[0]
+        differs = quantization.is_quantized(source) and quantization.is_quantized(output)
+        if differs and not quantization.are_alike(source, output):
+            return self.result(self.real(number))
+        return self[number]
+
+    def indices(self, value: Value, size: int | Value) -> Value:
+        """Run-time indices as int32. Any outside [0, size) fails the invocation, as in TFLite."""
+        if value.dtype.kind not in "iu":
+            raise InvalidModel("its indices must be integers")
+        value = (
+            value
+            if value.dtype.itemsize >= 4 and value.dtype.kind == "i"
+            else arithmetic.cast(value, np.int64)
+        )
+        limit = arithmetic.cast(size, value.dtype) if isinstance(size, Value) else size
+        below, above = (
+            arithmetic.apply("less", value, 0),
+            arithmetic.apply("less_equal", limit, value),
+        )
+        self.guard(arithmetic.apply("or", below, above), "an index is out of range")
+        return arithmetic.cast(value, INT)
+
+    def guard(self, fault: Value, message: str) -> None:
+        """Fails the invocation if any element of `fault` is true."""
+        anywhere = layout.reshape(arithmetic.reduce("or", fault, range(fault.rank)), (1,))
+        known = evaluate(anywhere)
+        if known is None:
+            self.guards[f"operator {self.operator.index} ({self.name}): {message}"] = anywhere
+        elif known.any():
+            raise Unsupported(message)
+
+
+def activation_range(activation: int) -> tuple[float | None, float | None]:
+    if activation not in _ACTIVATION_RANGES:
+        raise Unsupported(f"the fused activation {activation} is not supported")
+    return _ACTIVATION_RANGES[activation]
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidModel(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def checked_shape(sizes: Sequence[int]) -> Shape:
+    if min(sizes, default=0) < 0:
+        raise InvalidModel(f"the shape {list(sizes)} is negative")
+    if math.prod(size or 1 for size in sizes) > LARGEST_VALUE or len(sizes) > HIGHEST_RANK:
+        raise Unsupported(f"a tensor of shape {list(sizes)[:HIGHEST_RANK]} is too large")
+    return tuple(sizes)

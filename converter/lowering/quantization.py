@@ -1,0 +1,118 @@
+"""Between stored integers and the real numbers that they stand for.
+
+A quantized operator is its float twin between `dequantize` and `quantize`. Neither costs a pass
+over memory, and fused operators keep the rounding and saturation between them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Unsupported
+from ..graph import Quantization, Tensor
+from ..ir import arithmetic, layout
+from ..ir.values import FLOAT, DType, Value
+
+_QUANTIZED_TYPES = ("INT4", "INT8", "UINT8", "INT16", "UINT16")
+
+
+def is_quantized(tensor: Tensor) -> bool:
+    parameters = tensor.quantization
+    return (
+        tensor.type in _QUANTIZED_TYPES and parameters is not None and bool(parameters.scale.any())
+    )
+
+
+def parameters_of(tensor: Tensor) -> Quantization:
+    if tensor.quantization is None or not is_quantized(tensor):
+        raise Unsupported("it mixes quantized tensors with plain ones")
+    return tensor.quantization
+
+
+def per_tensor(tensor: Tensor) -> tuple[float, int]:
+    """(scale, zero point)"""
+    parameters = parameters_of(tensor)
+    if parameters.scale.size > 1:
+        raise Unsupported("only weights may be quantized per channel")
+    return float(parameters.scale[0]), int(parameters.zero_point[0])
+
+
+def are_alike(a: Tensor, b: Tensor) -> bool:
+    p, q = parameters_of(a), parameters_of(b)
+    return np.array_equal(p.scale, q.scale) and np.array_equal(p.zero_point, q.zero_point)
+
+
+def stored_zero(tensor: Tensor) -> int:
+    """What stands for 0 in a tensor."""
+    return per_tensor(tensor)[1] if is_quantized(tensor) else 0
+
+
+def centered(value: Value, tensor: Tensor) -> tuple[Value, int]:
+    """The stored integers less their zero point, as floats, and their largest magnitude."""
+    zero_points = parameters_of(tensor).zero_point
+    if np.any(zero_points != zero_points[0]):
+        raise Unsupported("its channels differ in zero point")
+    zero_point, limits = int(zero_points[0]), np.iinfo(value.dtype)
+    bound = max(limits.max - zero_point, zero_point - limits.min)
+    return arithmetic.widen(value, zero_point), bound
+
+
+def dequantize(value: Value, tensor: Tensor) -> Value:
+    if not is_quantized(tensor):
+        return value
+    parameters = parameters_of(tensor)
+    if parameters.scale.size == 1:
+        scale, zero_point = per_tensor(tensor)
+        return arithmetic.widen(value, zero_point, scale)
+    whole = arithmetic.widen(value, 0)
+    if parameters.zero_point.any():
+        whole = arithmetic.sub(whole, _along(parameters.zero_point, parameters.axis, value))
+    return arithmetic.mul(whole, _along(parameters.scale, parameters.axis, value))
+
+
+def quantize(
+    value: Value, tensor: Tensor, dtype: DType, low: float | None = None, high: float | None = None
+) -> Value:
+    parameters = parameters_of(tensor)
+    if parameters.scale.size == 1:
+        return to_steps(
+            arithmetic.mul(value, 1 / float(parameters.scale[0])), tensor, dtype, low, high
+        )
+    steps = arithmetic.div(
+        arithmetic.clamp(value, low, high), _along(parameters.scale, parameters.axis, value)
+    )
+    steps = arithmetic.apply("round_away", steps)
+    steps = arithmetic.add(steps, _along(parameters.zero_point, parameters.axis, value))
+    limits = np.iinfo(dtype)
+    return _narrowed(steps, limits.min, limits.max, 0, dtype)
+
+
+def to_steps(
+    steps: Value, tensor: Tensor, dtype: DType, low: float | None = None, high: float | None = None
+) -> Value:
+    """Rounds and saturates numbers that are already in units of the tensor's scale."""
+    (scale, zero_point), limits = per_tensor(tensor), np.iinfo(dtype)
+    least, most = limits.min - zero_point, limits.max - zero_point
+    least = least if low is None else min(most, max(least, _round_away(low / scale)))
+    most = most if high is None else max(least, min(most, _round_away(high / scale)))
+    return _narrowed(steps, least, most, zero_point, dtype)
+
+
+def _narrowed(steps: Value, least: int, most: int, zero_point: int, dtype: DType) -> Value:
+    # Unlike a clamp, max and min also turn a NaN into a number.
+    saturated = arithmetic.apply("min", arithmetic.apply("max", steps, least), most)
+    whole = arithmetic.apply("round_small", saturated)
+    return arithmetic.apply("narrow", whole, dtype=dtype, parameters=(zero_point,))
+
+
+def _round_away(number: float) -> int:
+    return int(math.copysign(math.floor(abs(number) + 0.5), number))
+
+
+def _along(numbers: NDArray[Any], axis: int, like: Value) -> Value:
+    shape = [-1 if other == axis else 1 for other in range(like.rank)]
+    return layout.constant(numbers.reshape(shape), FLOAT)

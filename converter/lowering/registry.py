@@ -1,0 +1,79 @@
+"""The table of lowerings, and the checks that every one of them gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ..errors import InvalidModel, Unsupported
+from ..graph import Operator
+from ..ir.values import Value, credit
+from .op import Op, check_size, check_type
+
+Function = Callable[[Op], Value | Sequence[Value]]
+
+# Groups of types, by the names that `Op.kind` gives.
+FLOAT = ("float32",)
+QUANTIZED = ("quantized",)
+INTEGER = ("integer",)
+BOOL = ("bool",)
+REAL = FLOAT + QUANTIZED
+NUMBER = REAL + INTEGER
+ANY = (*NUMBER, *BOOL, "other")
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Function
+    types: tuple[str, ...]  # of the input at `typed_by`
+    typed_by: int
+    limits: str  # for the table of operators
+
+
+@dataclass(frozen=True)
+class Lowered:
+    outputs: list[Value]
+    variables: dict[int, Value]  # new contents, by tensor
+    guards: dict[str, Value]
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    names: str, types: tuple[str, ...], typed_by: int = 0, limits: str = ""
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(function, types, typed_by, limits)))
+        return function
+
+    return register
+
+
+def lower(operator: Operator, inputs: Iterable[Value | None]) -> Lowered:
+    """Raises Unsupported if the operator must stay on the CPU, or InvalidModel."""
+    lowering = LOWERINGS.get(operator.name)
+    # Builtins alone are named in capitals, and a custom operator may borrow such a name.
+    if lowering is None or operator.is_custom == operator.name.isupper():
+        raise Unsupported("litecl has no kernel for this operator")
+    for tensor in (*operator.inputs, *operator.outputs):
+        if tensor is not None:
+            check_type(tensor)
+    if not operator.outputs:
+        raise InvalidModel("it has no output")
+    op = Op(operator, list(inputs))
+    if op.kind(lowering.typed_by) not in lowering.types:
+        name = op.tensor(lowering.typed_by).type.lower()
+        raise Unsupported(f"it takes {', '.join(lowering.types)} tensors, not plain {name}")
+    result = lowering.function(op)
+    outputs = [result] if isinstance(result, Value) else list(result)
+    if len(outputs) != len(operator.outputs):
+        raise InvalidModel(f"it has {len(operator.outputs)} outputs, but makes {len(outputs)}")
+    for number, value in enumerate(outputs):
+        if value.dtype != op.output_dtype(number):
+            declared = operator.outputs[number].type.lower()
+            raise Unsupported(f"it makes {value.dtype}, but its output is {declared}")
+    for value in (*outputs, *op.variables.values(), *op.guards.values()):
+        check_size(value)
+        credit(value, frozenset([operator.index]))
+    return Lowered(outputs, op.variables, op.guards)

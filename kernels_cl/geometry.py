@@ -1,0 +1,37 @@
+"""How a window moves over an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Each pair is (vertical, horizontal). Positions outside the image count as padding."""
+
+    window: Pair
+    output: Pair
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    before: Pair = (0, 0)
+
+    def span(self, axis: int) -> int:
+        """The length of padded image that the windows cover."""
+        reach = (self.window[axis] - 1) * self.dilation[axis] + 1
+        return (self.output[axis] - 1) * self.stride[axis] + reach
+
+    def after(self, axis: int, size: int) -> int:
+        return max(0, self.span(axis) - self.before[axis] - size)
+
+    def is_padded(self, image: tuple[int, ...]) -> bool:
+        return any(self.before[axis] or self.after(axis, image[axis]) for axis in (0, 1))
+
+    @property
+    def taps(self) -> int:
+        return self.window[0] * self.window[1]
+
+    def __str__(self) -> str:
+        pairs = {"k": self.window, "s": self.stride, "d": self.dilation, "p": self.before}
+        return " ".join(f"{name}{a}x{b}" for name, (a, b) in pairs.items())

@@ -1,0 +1,130 @@
+## Each def gives the function lc_NAME for `n` lanes, where `n` is "" for scalars.
+
+<%def name="exp_parts(n)">\
+  // x = whole * ln 2 + r, and exp(r) = 1 + tail. `biased` holds whole in its low bits.
+  const float${n} biased = x * 1.44269504f + 12582912.0f, whole = biased - 12582912.0f;
+  const float${n} r = (x - whole * 0.693145752f) - whole * 1.42860677e-6f;
+  const float${n} tail = r + r * r * (0.5f + r * (0.166665411f + r * (0.0416664783f + r * (0.00836676751f + r * 0.00139336532f))));
+</%def>
+
+<%def name="exp(n)">
+static inline float${n} lc_exp${n}(float${n} x) {
+  x = x < -105.0f ? (float${n})(-105.0f) : x;
+  x = x > 89.0f ? (float${n})(89.0f) : x;
+${exp_parts(n)}\
+  // The power of two comes in two halves, since it may not be a float itself.
+  const int${n} power = as_int${n}(biased) - 0x4b400000, part = power >> 1;
+  return (tail + 1.0f) * as_float${n}((part + 127) << 23) * as_float${n}((power - part + 127) << 23);
+}
+</%def>
+
+<%def name="expm1_(n)">
+static inline float${n} lc_expm1_${n}(float${n} x) {
+  x = x < -20.0f ? (float${n})(-20.0f) : x;
+  x = x > 88.0f ? (float${n})(88.0f) : x;
+${exp_parts(n)}\
+  const float${n} scale = as_float${n}((as_uint${n}(biased) + 127u) << 23);
+  return tail * scale + (scale - 1.0f);
+}
+</%def>
+
+<%def name="sigmoid(n)">
+static inline float${n} lc_sigmoid${n}(float${n} x) {
+  // Past 88.4 the scale becomes infinite and the result exactly 0.
+  x = -x;
+  x = x < -20.0f ? (float${n})(-20.0f) : x;
+  x = x > 88.8f ? (float${n})(88.8f) : x;
+${exp_parts(n)}\
+  const float${n} scale = as_float${n}((as_uint${n}(biased) + 127u) << 23);
+  return 1.0f / ((tail + 1.0f) * scale + 1.0f);
+}
+</%def>
+
+<%def name="tanh(n)">
+static inline float${n} lc_tanh${n}(float${n} x) {
+  x = x + x;
+  x = x < -20.0f ? (float${n})(-20.0f) : x;
+  x = x > 20.0f ? (float${n})(20.0f) : x;
+${exp_parts(n)}\
+  const float${n} scale = as_float${n}((as_uint${n}(biased) + 127u) << 23);
+  const float${n} grown = tail * scale + (scale - 1.0f);
+  return grown / (grown + 2.0f);
+}
+</%def>
+
+<%def name="divide(n)">
+// A device may divide 2.5 ulp off, which floor() would turn into a whole step.
+static inline float${n} lc_divide${n}(float${n} a, float${n} b) {
+  const float${n} rough = a / b, better = rough + fma(-rough, b, a) / b;
+  return isfinite(better) ? better : rough;
+}
+</%def>
+
+<%def name="floor_mod(n)">
+static inline float${n} lc_floor_mod${n}(float${n} a, float${n} b) {
+  const float${n} rest = fmod(a, b);
+  return (rest != 0.0f && (rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;
+}
+</%def>
+
+<%def name="from_half(n)">
+static inline float${n} lc_from_half${n}(ushort${n} bits) {
+  return vload_half${n}(0, (const half *)&bits);
+}
+</%def>
+
+<%def name="to_half(n)">
+static inline ushort${n} lc_to_half${n}(float${n} x) {
+  ushort${n} bits;
+  vstore_half${n}_rte(x, 0, (half *)&bits);
+  return bits;
+}
+</%def>
+
+<%def name="dot_pairs(n)">
+<% wide = 2 * int(n or 1) %>
+// Each lane gains the dot product of `pair` with its own two weights.
+static inline int${n} lc_dot_pairs${n}(int${n} sum, short2 pair, short${wide} weights) {
+% if n == "8":
+#ifdef __AVX2__
+  typedef short words __attribute__((vector_size(32)));
+  const words pairs = __builtin_astype((int8)(as_int(pair)), words);
+  return sum + __builtin_astype(__builtin_ia32_pmaddwd256(pairs, __builtin_astype(weights, words)), int8);
+#endif
+% endif
+  return sum + CONVERT(int${n}, weights.even) * (int)pair.x + CONVERT(int${n}, weights.odd) * (int)pair.y;
+}
+</%def>
+
+<%def name="dot_quads(n)">
+<% lanes = int(n or 1) %>
+// Each lane gains the dot product of `quad` with its own four weights.
+static inline int${n} lc_dot_quads${n}(int${n} sum, char4 quad, char${4 * lanes} weights) {
+#if defined(__opencl_c_integer_dot_product_input_4x8bit)
+#define DOT(b) dot(quad, b)
+#elif defined(cl_arm_integer_dot_product_int8)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#define DOT(b) arm_dot(quad, b)
+#else
+#define DOT(b) (quad.x * (b).x + quad.y * (b).y + quad.z * (b).z + quad.w * (b).w)
+#endif
+  return sum + (int${n})(${", ".join("DOT(weights.s%x%x%x%x)" % tuple(range(4 * i, 4 * i + 4)) for i in range(lanes))});
+#undef DOT
+}
+</%def>
+
+<%def name="half_products(n)">
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+// Four products and their sum, in halves where the device has them.
+static inline float${n} lc_half_products${n}(float4 x, float${n} a, float${n} b, float${n} c, float${n} d) {
+#ifdef cl_khr_fp16
+  const half4 h = convert_half4(x);
+  return convert_float${n}(h.x * convert_half${n}(a) + h.y * convert_half${n}(b)
+      + h.z * convert_half${n}(c) + h.w * convert_half${n}(d));
+#else
+  return x.x * a + x.y * b + x.z * c + x.w * d;
+#endif
+}
+</%def>

@@ -1,0 +1,33 @@
+// index_t is declared by each kernel: addresses are cheapest in 64 bits on a CPU, 32 on a GPU.
+#define DIV(a, b) ((index_t)((uint)(a) / (uint)(b)))
+#define MOD(a, b) ((index_t)((uint)(a) % (uint)(b)))
+#define index_min(a, b) ((a) < (b) ? (index_t)(a) : (index_t)(b))
+#define index_max(a, b) ((a) > (b) ? (index_t)(a) : (index_t)(b))
+#define index_clamp(a, low, high) index_min(index_max(a, low), high)
+#define index_abs(a) index_max(a, -(a))
+// Where this work-item's share of `count` things starts (next = 0) or ends (next = 1).
+#define SHARE(count, next) \
+  ((index_t)((ulong)(count) * (get_global_id(0) + next) / get_global_size(0)))
+
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+// A CPU driver's built-ins split vectors up, which costs compile time and often run time.
+#define PRAGMA(text) _Pragma(#text)
+#define ROLLED PRAGMA(clang loop unroll(disable) vectorize(disable) interleave(disable))
+#define UNROLL(count) PRAGMA(clang loop unroll_count(count) vectorize(disable) interleave(disable))
+% for kind in "char uchar short ushort int uint long ulong float".split():
+#define CONVERT_${kind}(x) ((${kind})(x))
+% for n in (2, 4, 8, 16):
+typedef ${kind}${n} __attribute__((aligned(sizeof(${kind})), may_alias)) loose_${kind}${n};
+#define CONVERT_${kind}${n}(x) __builtin_convertvector(x, ${kind}${n})
+% endfor
+% endfor
+#define CONVERT(type, x) CONVERT_${"##"}type(x)
+#define LOAD(space, type, n, p) (*(space const loose_${"##"}type${"##"}n *)(p))
+#define STORE(space, type, n, x, p) (*(space loose_${"##"}type${"##"}n *)(p) = (x))
+#else
+#define ROLLED
+#define UNROLL(count)
+#define CONVERT(type, x) convert_${"##"}type(x)
+#define LOAD(space, type, n, p) vload${"##"}n(0, p)
+#define STORE(space, type, n, x, p) vstore${"##"}n(x, 0, p)
+#endif

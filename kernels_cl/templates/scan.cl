@@ -1,0 +1,9 @@
+## The running sum along the middle axis of [outer, length, inner].
+% for row, columns in k.tiles(Axis(op.outer), Axis(op.inner, s.lanes)):
+<% c = columns.start + lane(s.lanes) %>
+  ${type(op.dtype, s.lanes)} sum = 0;
+  % for step in k.loop("step", op.length):
+    sum += ${k.read(0, row.start, step, c)};
+    ${k.store(k.value("sum", op.dtype, s.lanes), row.start, step, c)}
+  % endfor
+% endfor

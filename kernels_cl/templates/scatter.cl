@@ -1,0 +1,14 @@
+## Each work-item owns some columns of the result, so updates need no atomics and keep their order.
+% for (columns,) in k.tiles(Axis(op.inner, s.lanes)):
+<% c = columns.start + lane(s.lanes) %>
+  % for row in k.loop("row", op.count):
+    ${k.store(k.value(k.constant(op.neutral, op.dtype), op.dtype), row, c)}
+  % endfor
+  % for update in k.loop("update", op.length):
+    const int wanted = ${k.read(1, update)};
+    if ((uint)wanted < ${op.count}) {
+<% row = k.index("wanted", op.count) %>
+      ${k.store(k.apply(op.function, k.read(0, update, c), k.read_result(row, c)), row, c)}
+    }
+  % endfor
+% endfor

@@ -1,0 +1,34 @@
+## Winograd's input transform, for the points 0, 1, -1 and infinity, or with 2 and -2 as well.
+<%
+  size = op.geometry.window[0]
+  vector = type(op.accumulator, s.lanes)
+%>
+<%def name="transform(d)">
+  % if size == 4:
+  const ${vector} r0 = ${d[0]} - ${d[2]}, r1 = ${d[1]} + ${d[2]}, r2 = ${d[2]} - ${d[1]}, r3 = ${d[1]} - ${d[3]};
+  % else:
+  const ${vector} even1 = ${d[4]} - 4.0f * ${d[2]}, odd1 = ${d[3]} - 4.0f * ${d[1]};
+  const ${vector} even2 = ${d[4]} - ${d[2]}, odd2 = ${d[3]} - ${d[1]};
+  const ${vector} r0 = 4.0f * (${d[0]} - ${d[2]}) + even2, r1 = even1 + odd1, r2 = even1 - odd1;
+  const ${vector} r3 = even2 + 2.0f * odd2, r4 = even2 - 2.0f * odd2, r5 = (${d[5]} - ${d[3]}) - 4.0f * odd2;
+  % endif
+</%def>
+% for row, column, channels in k.tiles(Axis(op.rows, per_row=1), Axis(op.geometry.output[1]), Axis(op.image[3], s.lanes)):
+<%
+  image, y = unflatten(row.start, op.pixel_shape[:2])
+  c = channels.start + lane(s.lanes)
+%>
+  ${vector} between[${size}][${size}];
+  % for j in k.loop("j", size, 1 if s.serial else size):
+    ${transform([k.read_padded((image, op.tap(0, y, i), op.tap(1, column.start, j), c), op.image[:3]).vector(s.lanes) for i in range(size)])}
+    % for i in range(size):
+    between[${i}][${j}] = r${i};
+    % endfor
+  % endfor
+  % for i in k.loop("i", size, 1 if s.serial else size):
+    ${transform([f"between[{i}][{j}]" for j in range(size)])}
+    % for j in range(size):
+    ${k.store(k.value(f"r{j}", op.accumulator, s.lanes), image, y, column.start, i * size + j, c)}
+    % endfor
+  % endfor
+% endfor
