@@ -13,7 +13,7 @@ from ..converter.errors import LiteclError
 if TYPE_CHECKING:
     import pyopencl
 
-_MOST_LANES = 16
+_VECTOR_WIDTHS = (4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ def target_for(name: str, version: str, is_cpu: bool) -> str:
     return "adreno" if "adreno" in f"{name} {version}".lower() else "gpu"
 
 
-def cpu_vector_width() -> int:
-    """The float width of this machine's CPU device, or a guess if it has none."""
-    widths = [info.vector_width for info, _ in list_devices() if info.target == "cpu"]
-    if widths and widths[0] in (4, 8, _MOST_LANES):
-        return widths[0]
-    return 8 if platform.machine().lower() in ("x86_64", "amd64") else 4
+def cpu_geometry() -> tuple[int, int]:
+    """The float width and the compute units of this machine's CPU device, or a guess at them."""
+    for info, _ in list_devices():
+        if info.target == "cpu" and info.vector_width in _VECTOR_WIDTHS:
+            return info.vector_width, info.compute_units
+    return 8 if platform.machine().lower() in ("x86_64", "amd64") else 4, os.cpu_count() or 1
 
 
 def _matches(info: DeviceInfo, wanted: str) -> bool:

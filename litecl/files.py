@@ -56,12 +56,12 @@ def _export(path: Path) -> bytes:
     return export_to_tflite(path)
 
 
-def default_output(source: Path) -> Path:
-    """NAME.cl.tflite, beside the source."""
+def default_output(source: Path, ending: str = ".cl.tflite") -> Path:
+    """Beside the source, and named after it."""
     if source.is_dir():
         folder = source if source.name not in ("", "..") else source.resolve()
-        return folder.parent / f"{folder.name}.cl.tflite"
-    return source.parent / f"{source.stem}.cl.tflite"
+        return folder.parent / f"{folder.name}{ending}"
+    return source.parent / f"{source.stem}{ending}"
 
 
 def check_output(output: PathLike, source: ModelSource) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .converter.pipeline import Options
 
 _GENERIC_TARGET = "gpu"
-_GENERIC_WIDTH = 8
+_GENERIC_CPU = (8, 4)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Settings:
 
     targets: tuple[str, ...]
     precision: str
-    vector_width: int
+    cpu_geometry: tuple[int, int]  # the vector width and the compute units
     input_shapes: tuple[NamedShape, ...]
 
     def options(self, model: Model) -> Options:
@@ -61,7 +61,8 @@ class Settings:
         return Options(
             targets=self.targets,
             precision=self.precision,
-            vector_width=self.vector_width,
+            vector_width=self.cpu_geometry[0],
+            compute_units=self.cpu_geometry[1],
             input_shapes=variants_for(model, self.input_shapes),
         )
 
@@ -69,28 +70,28 @@ class Settings:
 def resolve(request: Request, *, leave_opencl_unstarted: bool = False) -> Settings:
     """A process that has started OpenCL cannot use it in forked children, hence the flag."""
     asked = request.targets or ("auto",)
-    local, width = None, _GENERIC_WIDTH
+    local, geometry = None, _GENERIC_CPU
     if request.device or {"auto", "cpu"}.intersection(asked):
         wanted = request.device or os.environ.get("LITECL_DEVICE")
         look = _look_from_child if leave_opencl_unstarted else _look_at_machine
-        local, width = look(wanted)
+        local, geometry = look(wanted)
     automatic = [local, _GENERIC_TARGET] if local else [_GENERIC_TARGET]
     targets = [target for name in asked for target in (automatic if name == "auto" else [name])]
     return Settings(
         targets=tuple(dict.fromkeys(targets)),
         precision=request.precision or PRECISIONS[0],
-        vector_width=width if "cpu" in targets else _GENERIC_WIDTH,
+        cpu_geometry=geometry if "cpu" in targets else _GENERIC_CPU,
         input_shapes=request.input_shapes,
     )
 
 
-def _look_at_machine(wanted: str | None) -> tuple[str | None, int]:
+def _look_at_machine(wanted: str | None) -> tuple[str | None, tuple[int, int]]:
     chosen = devices.choose_device(wanted)
-    return chosen[0].target if chosen else None, devices.cpu_vector_width()
+    return chosen[0].target if chosen else None, devices.cpu_geometry()
 
 
 @functools.cache
-def _look_from_child(wanted: str | None) -> tuple[str | None, int]:
+def _look_from_child(wanted: str | None) -> tuple[str | None, tuple[int, int]]:
     from .converter.isolation import ChildFailed, call_in_child
 
     try:
@@ -98,7 +99,7 @@ def _look_from_child(wanted: str | None) -> tuple[str | None, int]:
     except ChildFailed as failure:
         if wanted:
             raise LiteclError(str(failure)) from None
-        return None, _GENERIC_WIDTH
+        return None, _GENERIC_CPU
 
 
 def _check_choice(what: str, given: str, choices: Sequence[str]) -> None:

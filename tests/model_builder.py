@@ -15,7 +15,6 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -23,6 +22,7 @@ from flatbuffers import flexbuffers
 
 import litecl
 from litecl.converter.model_schema import options_of
+from litecl.converter.model_writer import add_buffer, serialize
 
 ENUMS = {
     "padding": schema.Padding,
@@ -50,18 +50,6 @@ def type_code(dtype):
 def parse(content):
     """The model as the schema's mutable objects. `serialize` is the way back."""
     return schema.ModelT.InitFromPackedBuf(bytearray(content), 0)
-
-
-def serialize(model):
-    builder = flatbuffers.Builder(0)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
-class AlignedBuffer(schema.BufferT):
-    def Pack(self, builder):
-        builder.Prep(16, len(self.data))
-        return super().Pack(builder)
 
 
 class Graph:
@@ -118,7 +106,7 @@ class Graph:
             )
         shape = array.shape if shape is None else shape
         value = self.tensor(shape, array.dtype if dtype is None else dtype, **details)
-        value.tensor.buffer = self._add_buffer(array.tobytes())
+        value.tensor.buffer = add_buffer(self.model, array.tobytes())
         return value
 
     def op(self, builtin, inputs, *, outputs=None, intermediates=(), **keywords):
@@ -170,7 +158,7 @@ class Graph:
 
     def metadata(self, name, data):
         entry = schema.MetadataT()
-        entry.name, entry.buffer = name, self._add_buffer(data)
+        entry.name, entry.buffer = name, add_buffer(self.model, data)
         self.model.metadata.append(entry)
 
     def build(self, *outputs, infer_shapes=True):
@@ -183,12 +171,6 @@ class Graph:
                 for value in self._unshaped:
                     value.tensor.shape = interpreter._interpreter.TensorSize(value.index, 0)
         return serialize(self.model)
-
-    def _add_buffer(self, data):
-        buffer = AlignedBuffer()
-        buffer.data = np.frombuffer(data, np.uint8)
-        self.model.buffers.append(buffer)
-        return len(self.model.buffers) - 1
 
     def _add_operator(self, builtin, custom_code, inputs, outputs, keywords):
         operands = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         from .. import device_check
 
         check = device_check.run_check(args.device)
-        report["check"], passed = dataclasses.asdict(check), check.passed
+        report["check"], passed = dataclasses.asdict(check), not check.problems
         if not args.json:
             say("", *device_check.as_lines(check))
     if args.json:

@@ -33,6 +33,25 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
+def add_running_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy, .npz or image file to use in place of seeded values; may be repeated",
+    )
+    add("--signature", metavar="KEY", help="the signature to run")
+    add("--seed", type=whole_number, default=0, metavar="N", help="for the inputs (default: 0)")
+    add(
+        "--no-trust-plan",
+        dest="trust_plan",
+        action="store_false",
+        help="ignore a converted model's own plan, which is a program, and convert afresh",
+    )
+
+
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="NAME", help="cpu, gpu or part of a device's name")
 
@@ -41,9 +60,15 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
 
 
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    if whole_number(text) == 0:
+        raise argparse.ArgumentTypeError("it must be at least 1")
     return int(text)
 
 

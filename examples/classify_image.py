@@ -1,0 +1,71 @@
+"""Classifies an image with a TFLite model, through the delegate. Needs `litecl[images]`.
+
+python examples/classify_image.py mobilenet_v2.tflite photo.jpg --labels imagenet_labels.txt
+"""
+
+import argparse
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image, ImageOps
+
+import litecl
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("model", type=Path, help="plain or converted, with one [1, height, width, channels] input")
+    add("image", type=Path)
+    add("--labels", type=Path, help="one a line (default: those packed in the model, if any)")
+    add("--top", type=int, default=3, help="how many classes to show")
+    add("--mean", type=float, default=127.5, help="a float model gets (pixel - mean) / std")
+    add("--std", type=float, default=127.5)
+    args = parser.parse_args()
+
+    delegate = litecl.load_delegate(args.model)  # all that an existing script needs
+    interpreter = Interpreter(str(args.model), experimental_delegates=[delegate])
+    interpreter.allocate_tensors()
+
+    source, result = interpreter.get_input_details()[0], interpreter.get_output_details()[0]
+    interpreter.set_tensor(source["index"], read_image(args.image, source, args.mean, args.std))
+    interpreter.invoke()
+    scores = interpreter.get_tensor(result["index"]).astype(np.float32).ravel()
+    scale, zero_point = result["quantization"]
+    if scale:
+        scores = (scores - zero_point) * scale
+
+    labels = dict(enumerate(read_labels(args.labels, args.model)))
+    for index in np.argsort(-scores, kind="stable")[: args.top]:
+        print(f"{scores[index]:8.3f}  {index:5}  {labels.get(index, '')}")
+
+
+def read_image(path: Path, details: dict, mean: float, std: float) -> np.ndarray:
+    shape, dtype = details["shape"], details["dtype"]
+    if len(shape) != 4 or shape[0] != 1 or shape[3] not in (1, 3):
+        sys.exit(f"the model's input has shape {shape.tolist()}, which is not that of one image")
+    with Image.open(path) as image:
+        upright = ImageOps.exif_transpose(image).convert("RGB" if shape[3] == 3 else "L")
+    pixels = np.asarray(upright.resize((shape[2], shape[1])), np.float32).reshape(shape)
+    if dtype in (np.uint8, np.int8):  # such a model's input range is that of the pixels
+        return (pixels + np.iinfo(dtype).min).astype(dtype)
+    return ((pixels - mean) / std).astype(dtype)
+
+
+def read_labels(path: Path | None, model: Path) -> list[str]:
+    if path:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    if not zipfile.is_zipfile(model):
+        return []
+    with zipfile.ZipFile(model) as packed:
+        return packed.read(packed.namelist()[0]).decode("utf-8-sig").splitlines()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (litecl.LiteclError, OSError) as error:
+        sys.exit(str(error))

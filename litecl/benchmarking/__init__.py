@@ -1,0 +1,1 @@
+"""`litecl bench`: times the delegate, its starts and its stages."""

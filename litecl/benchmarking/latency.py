@@ -1,0 +1,45 @@
+"""Times the delegate and XNNPACK by turns, so that a machine's changing load hits both."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+_ROUNDS = 5
+_LEAST_RUNS = 3
+_SPIN_DOWN_SECONDS = 0.05  # an engine's idle threads spin for a while, and would slow the other
+
+
+@dataclass(frozen=True)
+class Latency:
+    median: float  # seconds
+    p90: float
+    runs: int
+
+
+def time_by_turns(
+    engines: Mapping[str, Callable[[], object]], seconds: float
+) -> dict[str, Latency]:
+    samples: dict[str, list[float]] = {name: [] for name in engines}
+    for _ in range(_ROUNDS):
+        for name, run in engines.items():
+            time.sleep(_SPIN_DOWN_SECONDS)
+            samples[name] += _sample(run, seconds / _ROUNDS / len(engines))
+    return {
+        name: Latency(float(np.median(times)), float(np.percentile(times, 90)), len(times))
+        for name, times in samples.items()
+    }
+
+
+def _sample(run: Callable[[], object], seconds: float) -> list[float]:
+    run()  # wakes the threads and fills the caches
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < _LEAST_RUNS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times

@@ -1,0 +1,1 @@
+"""`litecl inspect`: describes a plan, and never runs one."""

@@ -1,0 +1,65 @@
+"""Runs any subgraph of a model in the stock interpreter, on its own kernels or on ours."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+REFERENCE = "reference kernels"
+XNNPACK = "XNNPACK"
+_RESOLVERS = {REFERENCE: OpResolverType.BUILTIN_REF, XNNPACK: OpResolverType.AUTO}
+
+
+def stock_interpreter(content: bytes, kernels: str, threads: int | None = None) -> Any:
+    return Interpreter(
+        model_content=content,
+        experimental_op_resolver_type=_RESOLVERS[kernels],
+        num_threads=threads,
+    )
+
+
+def delegated_interpreter(content: bytes, delegate: object, threads: int | None = None) -> Any:
+    return Interpreter(
+        model_content=content,
+        experimental_delegates=[delegate],
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        num_threads=threads,
+    )
+
+
+class Runner:
+    """Invokes one subgraph, resizing it to fit the inputs. A failure is a RuntimeError."""
+
+    def __init__(self, interpreter: Any, subgraph: int, inputs: Sequence[int]) -> None:
+        self._interpreter = interpreter  # it keeps the delegates alive
+        self._native = interpreter._interpreter  # the public layer reaches only signatures
+        self._subgraph = subgraph
+        self._inputs = inputs
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[int]) -> list[Array]:
+        native, subgraph = self._native, self._subgraph
+        try:
+            if self._shapes != [values.shape for values in inputs]:
+                self._resize([values.shape for values in inputs])
+            for index, values in zip(self._inputs, inputs):
+                if values.size:
+                    native.SetTensor(index, values, subgraph)
+            native.Invoke(subgraph)
+            return [np.asarray(native.GetTensor(index, subgraph)) for index in outputs]
+        except ValueError as error:
+            raise RuntimeError(str(error)) from None
+
+    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
+        for index, shape in zip(self._inputs, shapes):
+            if tuple(self._native.TensorSize(index, self._subgraph)) != shape:
+                sizes = np.array(shape, np.int32)
+                self._native.ResizeInputTensor(index, sizes, False, self._subgraph)
+        self._native.AllocateTensors(self._subgraph)
+        self._shapes = shapes

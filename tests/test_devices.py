@@ -1,0 +1,67 @@
+import dataclasses
+
+import pytest
+from command_line import litecl_here
+
+from litecl import LiteclError, device_check
+from litecl.delegate import devices
+from litecl.nnapi_specs import suite
+from litecl.settings import Request, resolve
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Replaces this machine's devices by some with these names and targets."""
+    real, _ = devices.require_device()
+
+    def install(*described):
+        listed = [(dataclasses.replace(real, **fields), object()) for fields in described]
+        monkeypatch.setattr(devices, "list_devices", lambda: listed)
+        monkeypatch.delenv("LITECL_DEVICE", raising=False)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "target"),
+    [
+        ("Mali-G610 r0p0", "OpenCL 3.0", "mali"),
+        ("Immortalis-G715", "OpenCL 3.0", "mali"),
+        ("QUALCOMM", "OpenCL 2.0 Adreno(TM) 640", "adreno"),
+        ("Intel(R) UHD Graphics", "OpenCL 3.0 NEO", "gpu"),
+    ],
+)
+def test_a_gpu_gets_its_target(name, version, target):
+    assert devices.target_for(name, version, is_cpu=False) == target
+
+
+def test_auto_is_the_preferred_device_and_gpu(pretend, monkeypatch):
+    pretend(
+        {"name": "Cortex", "target": "cpu"},
+        {"name": "Old", "target": "gpu", "unusable": "it has no compiler"},
+        {"name": "Mali-G52", "target": "mali"},
+    )
+    assert resolve(Request()).targets == ("mali", "gpu")
+    assert resolve(Request(("adreno", "auto"), device="cortex")).targets == ("adreno", "cpu", "gpu")
+    with pytest.raises(LiteclError, match="matches 'old'"):
+        resolve(Request(device="old"))
+    monkeypatch.setenv("LITECL_DEVICE", "cpu")
+    assert resolve(Request()).targets == ("cpu", "gpu")
+
+
+def test_without_a_device_auto_is_gpu_and_devices_says_what_to_install(pretend, capsys):
+    pretend()
+    assert resolve(Request()).targets == ("gpu",)
+    outcome = litecl_here(capsys, "devices")
+    assert outcome.status == 1
+    assert "pocl-opencl-icd" in outcome.out
+
+
+def test_the_check_runs_specs_and_a_benchmark(capsys, monkeypatch):
+    few = suite.sample()[:2]
+    monkeypatch.setattr(suite, "sample", lambda _seed: few)
+    monkeypatch.setattr(device_check, "SPEC_SECONDS", 0)
+    outcome = litecl_here(capsys, "devices", "--check")
+    assert outcome.status == 0, outcome.out + outcome.err
+    for expected in ("(chosen)", "2 passed", "XNNPACK takes", "GFLOP/s", "Result     ok"):
+        assert expected in outcome.out
