@@ -1,0 +1,15 @@
+"""What each TFLite operator means, in plain NumPy. Nothing here is shared with the converter.
+
+A definition takes the operator's inputs as real values (float64, unless they are integers or
+booleans) and its options under the schema's names. It returns an array, or a list of them.
+"""
+
+from . import arithmetic, indexing, layout, recurrent, windows
+
+DEFINITIONS = {
+    **arithmetic.DEFINITIONS,
+    **indexing.DEFINITIONS,
+    **layout.DEFINITIONS,
+    **recurrent.DEFINITIONS,
+    **windows.DEFINITIONS,
+}

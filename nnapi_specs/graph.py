@@ -1,0 +1,137 @@
+"""A TFLite graph under construction. Adding an operator evaluates its NumPy definition."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .definitions import DEFINITIONS
+from .operands import Array, Shape, SpecError
+
+_ON_STORED_VALUES = {"BITCAST", "CAST"}  # they ignore quantization
+
+
+@dataclass(frozen=True)
+class Element:
+    """A TFLite type with its quantization: no scale, one, or one for each index of `axis`."""
+
+    type: str
+    scales: tuple[float, ...] = ()
+    zero_point: int = 0
+    axis: int = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("int8" if self.type == "INT4" else self.type.lower())
+
+    def real(self, stored: Array) -> Array:
+        if self.scales:
+            return np.asarray((stored.astype(float) - self.zero_point) * self._scales(stored))
+        return stored.astype(float) if stored.dtype.kind == "f" else stored
+
+    def stored(self, real: Array) -> Array:
+        if self.scales:
+            limits = np.iinfo(self.dtype)
+            steps = np.round(real / self._scales(real)) + self.zero_point
+            real = np.clip(steps, limits.min, limits.max)
+        if real.dtype.kind == "c" and self.dtype.kind != "c":
+            real = real.real
+        return np.asarray(real).astype(self.dtype)
+
+    def _scales(self, values: Array) -> Array:
+        shape = [-1 if axis == self.axis else 1 for axis in range(values.ndim)]
+        return np.array(self.scales, np.float32).reshape(shape if len(self.scales) > 1 else ())
+
+
+FLOAT32 = Element("FLOAT32")
+INT32 = Element("INT32")
+BOOL = Element("BOOL")
+
+
+@dataclass(eq=False)
+class Tensor:
+    element: Element
+    value: Array  # stored values: constant, fed, or what the definitions give
+    is_constant: bool = False
+    is_variable: bool = False
+    is_sparse: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.value.shape)
+
+    @property
+    def rank(self) -> int:
+        return self.value.ndim
+
+
+@dataclass
+class Node:
+    name: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: dict[str, Any]
+    intermediates: list[Tensor] = field(default_factory=list)
+
+
+def constant(value: Any, element: Element | None = None) -> Tensor:
+    """`value` is real. Unless told otherwise, it is stored as FLOAT32 or INT32."""
+    array = np.asarray(value)
+    element = element or (FLOAT32 if array.dtype.kind == "f" and array.size else INT32)
+    return Tensor(element, element.stored(array), is_constant=True)
+
+
+@dataclass
+class Graph:
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        made = {tensor for node in self.nodes for tensor in node.outputs}
+        read = dict.fromkeys(t for node in self.nodes for t in node.inputs if t is not None)
+        return [t for t in read if not (t in made or t.is_constant or t.is_variable)]
+
+    def add(self, name: str, /, *inputs: Any, to: Element | None = None, **options: Any) -> Tensor:
+        """Adds an operator with one output, which by default has its first input's type."""
+        return self.add_several(name, *inputs, to=[to or inputs[0].element], **options)[0]
+
+    def add_several(
+        self, name: str, /, *inputs: Any, to: list[Element], **options: Any
+    ) -> list[Tensor]:
+        """Inputs are tensors, None for omitted ones, or the values of constants."""
+        tensors = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
+        results = real_results(name, tensors, options)
+        if len(results) != len(to):
+            raise SpecError(f"{name} gives {len(results)} outputs, not {len(to)}")
+        store = _reinterpret if name == "BITCAST" else Element.stored
+        with np.errstate(all="ignore"):
+            outputs = [Tensor(element, store(element, x)) for element, x in zip(to, results)]
+        self.nodes.append(Node(name, tensors, outputs, options))
+        return outputs
+
+    def drop_unused_nodes(self) -> None:
+        needed: set[Tensor | None] = set(self.outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        self.nodes = kept[::-1]
+
+
+def real_results(name: str, inputs: list[Tensor | None], options: dict[str, Any]) -> list[Array]:
+    on_stored = name in _ON_STORED_VALUES
+    values = [t and (t.value if on_stored else t.element.real(t.value)) for t in inputs]
+    with np.errstate(all="ignore"):
+        results = DEFINITIONS[name](*values, **options)
+    return [np.asarray(x) for x in (results if isinstance(results, list) else [results])]
+
+
+def _reinterpret(element: Element, values: Array) -> Array:
+    """A wider type uses up the last axis, and a narrower one adds an axis."""
+    old, new = values.dtype.itemsize, element.dtype.itemsize
+    shape = values.shape[:-1] if new > old else (*values.shape, *[old // new] * (new < old))
+    return np.frombuffer(values.tobytes(), element.dtype).reshape(shape)

@@ -1,0 +1,34 @@
+"""The suite that ships with litecl, as seeded generators."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Sequence
+
+from ..operands import Case
+from . import arithmetic, chains, convolutions, layout, networks, unfolding
+from .sketch import Recipe, Sketch
+
+
+def _recipes() -> list[Recipe]:
+    modules = layout, chains, convolutions, unfolding, arithmetic, networks
+    recipes = [recipe for module in modules for recipe in module.recipes()]
+    return sorted(recipes, key=lambda recipe: recipe.family)
+
+
+def _cases(recipes: Sequence[Recipe], seed: int) -> list[Case]:
+    return [Sketch(recipe, seed).case() for recipe in recipes]
+
+
+def generate(seed: int = 0) -> list[Case]:
+    """Every case. The seed changes sizes and values, but no name."""
+    return _cases(_recipes(), seed)
+
+
+def sample(seed: int = 0, per_family: int = 1) -> list[Case]:
+    """A few cases from each operator family, for a quick check of a device."""
+    chooser = random.Random(seed)
+    families = (list(group) for _, group in itertools.groupby(_recipes(), lambda r: r.family))
+    chosen = (chooser.sample(family, min(per_family, len(family))) for family in families)
+    return _cases(list(itertools.chain.from_iterable(chosen)), seed)

@@ -1,0 +1,108 @@
+"""Writes graphs as one `.tflite` file, side by side in its only subgraph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from .graph import Graph, Tensor
+from .operands import Array
+from .operator_options import set_options
+
+_LOWEST_VERSIONS = {"BROADCAST_TO": 2}
+
+
+def serialize(graphs: Sequence[Graph]) -> bytes:
+    """Operators, inputs and outputs keep the order that they have in `graphs`."""
+    model, subgraph = schema.ModelT(), schema.SubGraphT()
+    model.version, model.description = 3, "litecl spec"
+    model.subgraphs, model.buffers = [subgraph], [schema.BufferT()]
+    indices: dict[Tensor, int] = {}
+    codes: dict[str, int] = {}
+
+    def number(tensors: Sequence[Tensor | None]) -> list[int]:
+        return [-1 if t is None else indices.setdefault(t, len(indices)) for t in tensors]
+
+    subgraph.name = "main"
+    subgraph.inputs = number([tensor for graph in graphs for tensor in graph.inputs])
+    subgraph.outputs = number([tensor for graph in graphs for tensor in graph.outputs])
+    subgraph.operators = []
+    for node in (node for graph in graphs for node in graph.nodes):
+        operator = schema.OperatorT()
+        operator.opcodeIndex = codes.setdefault(node.name, len(codes))
+        operator.inputs, operator.outputs = number(node.inputs), number(node.outputs)
+        operator.intermediates = number(node.intermediates) or None
+        set_options(operator, node)
+        subgraph.operators.append(operator)
+    names = {index: f"input_{n}" for n, index in enumerate(subgraph.inputs)}
+    names |= {index: f"output_{n}" for n, index in enumerate(subgraph.outputs)}
+    subgraph.tensors = [
+        _tensor(tensor, names.get(index, f"tensor_{index}"), model.buffers)
+        for tensor, index in indices.items()
+    ]
+    model.operatorCodes = [_operator_code(name) for name in codes]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _operator_code(name: str) -> Any:
+    code = schema.OperatorCodeT()
+    code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    code.version = _LOWEST_VERSIONS.get(name, 1)
+    if code.builtinCode == schema.BuiltinOperator.CUSTOM:
+        code.customCode = name
+    return code
+
+
+class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    """The generated class ignores the alignment that the schema asks for."""
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+def _tensor(tensor: Tensor, name: str, buffers: list[Any]) -> Any:
+    element, table = tensor.element, schema.TensorT()
+    table.name, table.shape = name, list(tensor.shape)
+    table.type = getattr(schema.TensorType, element.type)
+    table.isVariable = tensor.is_variable
+    if element.scales:
+        table.quantization = schema.QuantizationParametersT()
+        table.quantization.scale = list(element.scales)
+        table.quantization.zeroPoint = [element.zero_point] * len(element.scales)
+        table.quantization.quantizedDimension = element.axis
+    if tensor.is_constant:
+        values = tensor.value.reshape(-1)
+        if tensor.is_sparse:
+            table.sparsity, values = _compressed_rows(tensor.value), values[values != 0]
+        if element.type == "INT4":
+            nibbles = np.pad(values, (0, values.size % 2)).view(np.uint8) & 15
+            values = nibbles[0::2] | nibbles[1::2] << 4
+        table.buffer = len(buffers)
+        buffers.append(_AlignedBuffer())
+        buffers[-1].data = np.frombuffer(values.tobytes(), np.uint8)
+    return table
+
+
+def _compressed_rows(values: Array) -> Any:
+    """The sparse format in which only the last axis is compressed."""
+    rows = values.reshape(-1, values.shape[-1]) != 0
+    sparsity = schema.SparsityParametersT()
+    sparsity.traversalOrder = list(range(values.ndim))
+    sparsity.dimMetadata = [schema.DimensionMetadataT() for _ in values.shape]
+    for dimension, size in zip(sparsity.dimMetadata, values.shape[:-1]):
+        dimension.denseSize = size
+    last = sparsity.dimMetadata[-1]
+    last.format = schema.DimensionType.SPARSE_CSR
+    last.arraySegmentsType = last.arrayIndicesType = schema.SparseIndexVector.Int32Vector
+    last.arraySegments, last.arrayIndices = schema.Int32VectorT(), schema.Int32VectorT()
+    last.arraySegments.values = [0, *np.cumsum(rows.sum(1)).tolist()]
+    last.arrayIndices.values = np.nonzero(rows)[1].tolist()
+    return sparsity

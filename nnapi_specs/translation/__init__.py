@@ -1,0 +1,165 @@
+"""Translates a case into TFLite operators."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..definitions import DEFINITIONS
+from ..graph import FLOAT32, Element, Graph, Node, Tensor
+from ..operands import TFLITE_TYPES, Array, Case, Inexpressible, Operand, Operation, Role, SpecError
+from . import arithmetic, images, layout, recurrent
+from .call import Call
+
+RULES = {**arithmetic.RULES, **images.RULES, **layout.RULES, **recurrent.RULES}
+
+
+@dataclass
+class Translation:
+    graph: Graph
+    expected: dict[Operand, Array]  # in the order of the graph's outputs
+
+
+def element_of(operand: Operand) -> Element:
+    if operand.type not in TFLITE_TYPES:
+        raise Inexpressible(f"operands of type {operand.type} have no TFLite form here")
+    stored = TFLITE_TYPES[operand.type]
+    if operand.channels is not None:
+        return Element(stored, tuple(operand.channels.scales), 0, operand.channels.channelDim)
+    if operand.scale and "INT" in stored:
+        return Element(stored, (operand.scale,), operand.zero_point)
+    return Element(stored)
+
+
+def _stored_values(operand: Operand, shape: tuple[int, ...]) -> Array:
+    dtype = element_of(operand).dtype
+    if 0 in shape:
+        return np.zeros(shape, dtype)
+    if operand.value is None:
+        raise SpecError(f"{operand.name} has no values")
+    if operand.value.size != math.prod(shape):
+        raise SpecError(f"{operand.name} has {operand.value.size} values for shape {list(shape)}")
+    with np.errstate(all="ignore"):
+        return operand.value.astype(dtype).reshape(shape)
+
+
+class Translator:
+    """Takes operations in an order in which they can run."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self._tensors: dict[Operand, Tensor] = {}
+
+    def tensor(self, operand: Operand | None) -> Tensor | None:
+        """None for an omitted operand: one that has no values though its shape calls for some."""
+        if operand is None:
+            return None
+        if operand not in self._tensors:
+            element = element_of(operand)
+            if operand.role is Role.VARIABLE:
+                zeros = element.stored(np.zeros(operand.shape))
+                self._tensors[operand] = Tensor(element, zeros, is_variable=True)
+            elif operand.role not in (Role.INPUT, Role.PARAMETER):
+                raise SpecError(f"no operation gives {operand.name} a value")
+            elif 0 not in operand.shape and (operand.value is None or operand.value.size == 0):
+                return None
+            else:
+                self._tensors[operand] = Tensor(
+                    element,
+                    _stored_values(operand, operand.shape),
+                    is_constant=operand.role is Role.PARAMETER,
+                    is_sparse=operand.sparse,
+                )
+        return self._tensors[operand]
+
+    def add(self, operation: Operation) -> None:
+        translate = self._nnapi if operation.options is None else self._tflite
+        try:
+            self._tensors.update(zip(operation.outputs, translate(operation), strict=True))
+        except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+            raise SpecError(f"the operands of {operation.name} do not fit it: {error}") from error
+
+    def _tflite(self, operation: Operation) -> list[Tensor]:
+        inputs = [self.tensor(operand) for operand in operation.inputs]
+        options = operation.options or {}
+        if operation.name in DEFINITIONS:
+            elements = [element_of(operand) for operand in operation.outputs]
+            self.graph.add_several(operation.name, *inputs, to=elements, **options)
+        else:
+            outputs = [_placeholder(operand) for operand in operation.outputs]
+            self.graph.nodes.append(Node(operation.name, inputs, outputs, options))
+        self.graph.nodes[-1].intermediates = [_placeholder(o) for o in operation.intermediates]
+        return self.graph.nodes[-1].outputs
+
+    def _nnapi(self, operation: Operation) -> list[Tensor]:
+        inputs = [self.tensor(operand) for operand in operation.inputs]
+        declared = [element_of(operand) for operand in operation.outputs]
+        computed = declared
+        if operation.name not in layout.RULES:  # TFLite has no float16 arithmetic
+            inputs = [self._widened(tensor) for tensor in inputs]
+            computed = [FLOAT32 if element.type == "FLOAT16" else element for element in declared]
+        shapes = [operand.shape for operand in operation.outputs]
+        results = RULES[operation.name](Call(self.graph, inputs, computed, shapes))
+        tensors = results if isinstance(results, list) else [results]
+        return [
+            self.graph.add("CAST", tensor, to=want) if want != got else tensor
+            for tensor, want, got in zip(tensors, declared, computed)
+        ]
+
+    def _widened(self, tensor: Tensor | None) -> Tensor | None:
+        if tensor is None or tensor.element.type != "FLOAT16":
+            return tensor
+        if tensor.is_constant:
+            return Tensor(FLOAT32, tensor.value.astype(np.float32), is_constant=True)
+        return self.graph.add("CAST", tensor, to=FLOAT32)
+
+
+def _placeholder(operand: Operand) -> Tensor:
+    element = element_of(operand)
+    return Tensor(element, np.zeros(operand.shape, element.dtype))
+
+
+def _in_running_order(operations: list[Operation]) -> list[Operation]:
+    makers = {o: index for index, operation in enumerate(operations) for o in operation.outputs}
+    needs = {i: [makers[o] for o in op.inputs if o in makers] for i, op in enumerate(operations)}
+    try:
+        return [operations[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise SpecError("the operations form a cycle") from None
+
+
+def translate(case: Case) -> Translation:
+    if case.error:
+        raise SpecError(case.error)
+    for operation in case.operations:
+        if operation.options is None and operation.name not in RULES:
+            raise Inexpressible(f"{operation.name} has no translation to TFLite operators")
+    translator = Translator()
+    for operation in _in_running_order(case.operations):
+        translator.add(operation)
+    graph = translator.graph
+    expected = {}
+    for operand in case.operands:
+        if operand.role is Role.OUTPUT:
+            tensor = translator.tensor(operand)
+            assert tensor is not None
+            graph.outputs.append(tensor)
+            expected[operand] = _expected(operand, tensor)
+    if not graph.outputs:
+        raise Inexpressible("the case has no output to compare")
+    graph.drop_unused_nodes()
+    return Translation(graph, expected)
+
+
+def _expected(operand: Operand, tensor: Tensor) -> Array:
+    """The corpora leave axes of size 1 in or out at will, and write 0 for an unknown size."""
+    declared, actual = ([size for size in s if size != 1] for s in (operand.shape, tensor.shape))
+    if declared != actual and operand.shape and 0 not in operand.shape:
+        raise SpecError(
+            f"{operand.name} is declared as {list(operand.shape)}, "
+            f"but its operation gives {list(tensor.shape)}"
+        )
+    return _stored_values(operand, tensor.shape)

@@ -1,0 +1,195 @@
+"""NNAPI's convolutions, pools, unfolding and resizing. NNAPI puts width before height."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..definitions.windows import same_padding
+from ..graph import BOOL, FLOAT32, Element, Tensor, constant, real_results
+from .arithmetic import scaled_bias
+from .call import Call, Rule
+
+Pair = tuple[int, int]  # height, width
+
+_PADDING_CODES = {1: "SAME", 2: "VALID"}
+
+
+@dataclass
+class _Window:
+    """The run of inputs that gives padding and strides."""
+
+    padding: str | list[Pair]  # a scheme, or what goes before and after each axis
+    strides: Pair
+    end: int  # the index of the input that follows
+
+    @classmethod
+    def read(cls, c: Call, start: int, explicit: bool) -> _Window:
+        if not explicit:
+            return cls(_PADDING_CODES[c.number(start)], _pair(c, start + 1), start + 3)
+        left, right, top, bottom = map(c.number, range(start, start + 4))
+        return cls([(top, bottom), (left, right)], _pair(c, start + 4), start + 6)
+
+    def fit(self, x: Tensor, extents: Pair) -> tuple[dict[str, Any], list[Pair] | None]:
+        """TFLite's options, and the padding that must come first if they cannot express it."""
+        same = [same_padding(*axis) for axis in zip(x.shape[1:], extents, self.strides)]
+        options = {"stride_h": self.strides[0], "stride_w": self.strides[1], "padding": "VALID"}
+        if isinstance(self.padding, str):
+            return options | {"padding": self.padding}, None
+        if self.padding == [(0, 0), (0, 0)]:
+            return options, None
+        if self.padding == same:
+            return options | {"padding": "SAME"}, None
+        return options, [(0, 0), *self.padding, (0, 0)]
+
+
+def _pair(c: Call, index: int, default: int | None = None) -> Pair:
+    return c.number(index + 1, default), c.number(index, default)
+
+
+def _convolution(name: str, extra_inputs: int) -> Rule:
+    """The depthwise and grouped forms have one extra input before the activation."""
+
+    def rule(c: Call) -> Tensor:
+        flag = 7 + extra_inputs  # the layout flag's place if there is a padding code
+        window = _Window.read(c, 3, explicit=len(c) > flag and c[flag].element != BOOL)
+        activation = window.end + extra_inputs
+        dilations = _pair(c, activation + 2, default=1)
+        weights = c[1]
+        height, width = ((n - 1) * d + 1 for n, d in zip(weights.shape[1:], dilations))
+
+        def convolve(x: Tensor) -> Tensor:
+            options, pads = window.fit(x, (height, width))
+            options["dilation_h_factor"], options["dilation_w_factor"] = dilations
+            options["fused_activation_function"] = c.activation(activation)
+            if name == "DEPTHWISE_CONV_2D":
+                options["depth_multiplier"] = c.number(window.end)
+            padded = c.add("PAD", x, pads) if pads else x
+            signed, to = _signed_like_filter(c, padded)
+            result = c.add(name, signed, weights, scaled_bias(x, weights, c[2]), to=to, **options)
+            return c.converted(result, c.output)
+
+        return c.in_nhwc(activation + 1, convolve)
+
+    return rule
+
+
+def _signed_like_filter(c: Call, x: Tensor) -> tuple[Tensor, Element]:
+    """The input, and the output's type. TFLite has no uint8 convolution with an int8 filter."""
+    if (x.element.type, c[1].element.type) != ("UINT8", "INT8"):
+        return x, c.output
+    before, after = (Element("INT8", e.scales, e.zero_point - 128) for e in (x.element, c.output))
+    return c.converted(x, before), after
+
+
+def _transpose_conv_2d(c: Call) -> Tensor:
+    explicit = len(c) == 11
+    window = _Window.read(c, 3 if explicit else 4, explicit)
+    weights, nchw = c[1], c.number(window.end + 1)
+
+    def convolve(x: Tensor) -> Tensor:
+        x, to = _signed_like_filter(c, x)
+        inputs = weights, x, scaled_bias(x, weights, c[2])
+        options: dict[str, Any] = {"stride_h": window.strides[0], "stride_w": window.strides[1]}
+        options["fused_activation_function"] = c.activation(window.end)
+        if isinstance(window.padding, str):
+            shape = np.array(c.numbers(3))[[0, 2, 3, 1] if nchw else [0, 1, 2, 3]]
+            return c.add("TRANSPOSE_CONV", shape, *inputs, to=to, padding=window.padding, **options)
+        # Explicit padding crops the whole result.
+        space = (np.array(x.shape[1:3]) - 1) * window.strides + weights.shape[1:3]
+        shape = np.array([x.shape[0], *space, weights.shape[0]])
+        whole = c.add("TRANSPOSE_CONV", shape, *inputs, to=to, padding="VALID", **options)
+        crops = np.array([(0, 0), *window.padding, (0, 0)])
+        return c.add("SLICE", whole, crops[:, 0], shape - crops.sum(1)) if crops.any() else whole
+
+    return c.converted(c.in_nhwc(window.end + 1, convolve), c.output)
+
+
+def _transpose_conv_ex(c: Call) -> Tensor:
+    options, _ = _Window.read(c, 3, explicit=False).fit(c[2], (1, 1))
+    return c.finish("TRANSPOSE_CONV", c.numbers(0), c[1], c[2], **options)
+
+
+def _pool(name: str) -> Rule:
+    def rule(c: Call) -> Tensor:
+        window = _Window.read(c, 1, explicit=len(c) >= 10)
+        kernel, activation = _pair(c, window.end), c.activation(window.end + 2)
+
+        def pool(x: Tensor) -> Tensor:
+            options, pads = window.fit(x, kernel)
+            options["filter_height"], options["filter_width"] = kernel
+            if pads is None:
+                pooled = c.add(name, x, fused_activation_function=activation, **options)
+            else:
+                pooled = c.activated(_padded_pool(c, name, x, pads, options), activation)
+            return c.converted(pooled, c.output)
+
+        return c.in_nhwc(window.end + 3, pool)
+
+    return rule
+
+
+def _padded_pool(
+    c: Call, name: str, x: Tensor, pads: list[Pair], options: dict[str, Any]
+) -> Tensor:
+    """Padding takes no part in a pool, so it must lose every maximum and count in no mean."""
+    if name == "MAX_POOL_2D":
+        lowest = constant(np.finfo(np.float32).min, x.element)
+        return c.add(name, c.add("PADV2", x, pads, lowest), **options)
+    inside = constant(np.pad(np.ones((1, *x.shape[1:3], 1)), pads))
+    [shares] = real_results(name, [inside], options)
+    diluted = c.add(name, c.add("PAD", c.converted(x, FLOAT32), pads), **options)
+    return c.add("DIV", diluted, shares)
+
+
+def _resize(name: str) -> Rule:
+    def rule(c: Call) -> Tensor:
+        def resize(x: Tensor) -> Tensor:
+            size = np.array(_pair(c, 1))
+            if size.dtype.kind == "f":  # scales
+                size = (np.array(x.shape[1:3], np.float32) * size.astype(np.float32)).astype(int)
+            corners, centers = bool(c.number(4, False)), bool(c.number(5, False))
+            return c.add(name, x, size, align_corners=corners, half_pixel_centers=centers)
+
+        return c.in_nhwc(3, resize)
+
+    return rule
+
+
+def _unfold(c: Call) -> Tensor:
+    """ExtractImagePatches puts channels last within a patch, and PyTorch puts them first."""
+    window = _Window.read(c, 1, explicit=True)
+    kernel, dilations, nchw = _pair(c, 7), _pair(c, 9), c.number(11, False)
+    x = c.transposed(c[0], [0, 2, 3, 1]) if nchw else c[0]
+    height, width = ((n - 1) * d + 1 for n, d in zip(kernel, dilations))
+    options, pads = window.fit(x, (height, width))
+    patches = c.add(
+        "ExtractImagePatches",
+        c.add("PAD", x, pads) if pads else x,
+        ksizes=[1, *kernel, 1],
+        strides=[1, *window.strides, 1],
+        rates=[1, *dilations, 1],
+        padding=options["padding"],
+    )
+    batch, rows, columns, depth = patches.shape
+    split = c.reshaped(patches, (batch, rows * columns, kernel[0] * kernel[1], x.shape[3]))
+    if nchw:
+        return c.reshaped(c.transposed(split, [0, 3, 2, 1]), (batch, depth, rows * columns))
+    return c.reshaped(c.transposed(split, [0, 1, 3, 2]), (batch, rows * columns, depth))
+
+
+RULES: dict[str, Rule] = {
+    "AVERAGE_POOL_2D": _pool("AVERAGE_POOL_2D"),
+    "CONV_2D": _convolution("CONV_2D", 0),
+    "DEPTHWISE_CONV_2D": _convolution("DEPTHWISE_CONV_2D", 1),
+    "GROUPED_CONV_2D": _convolution("CONV_2D", 1),
+    "L2_POOL_2D": _pool("L2_POOL_2D"),
+    "MAX_POOL_2D": _pool("MAX_POOL_2D"),
+    "RESIZE_BILINEAR": _resize("RESIZE_BILINEAR"),
+    "RESIZE_NEAREST_NEIGHBOR": _resize("RESIZE_NEAREST_NEIGHBOR"),
+    "TRANSPOSE_CONV_2D": _transpose_conv_2d,
+    "TRANSPOSE_CONV_EX": _transpose_conv_ex,
+    "UNFOLD_EX": _unfold,
+}
