@@ -55,8 +55,8 @@ class Delegate:
         from ..converter.pipeline import Options, convert_model
         from ..delegate import devices, loader
 
-        width = devices.cpu_vector_width()
-        settings = Options(targets=(self.target,), precision="fp32", vector_width=width)
+        width, units = devices.cpu_geometry()
+        settings = Options((self.target,), "fp32", vector_width=width, compute_units=units)
         conversion = convert_model(content, settings)
         [plan] = conversion.plan.subgraphs
         if plan.refusals:
