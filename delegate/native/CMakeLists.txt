@@ -24,6 +24,7 @@ add_library(litecl_delegate SHARED
   programs.c
   provider.c
   report.c
+  shapes.c
   subgraph.c
 )
 set_target_properties(litecl_delegate PROPERTIES

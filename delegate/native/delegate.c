@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "crc32.h"
-#include "fingerprint.h"
+#include "shapes.h"
 #include "subgraph.h"
 
 #define EXPORT __attribute__((visibility("default")))

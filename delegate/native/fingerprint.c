@@ -3,20 +3,10 @@
 #include <string.h>
 
 #include "crc32.h"
+#include "shapes.h"
 
 #define MISMATCH(error, format, ...) \
   FAIL(error, "the plan does not match the model (" format "); convert it again", __VA_ARGS__)
-
-bool array_equals(const TfLiteIntArray *array, Ints values) {
-  if ((array ? (size_t)array->size : 0) != values.count) return false;
-  return !values.count || memcmp(array->data, values.items, values.count * sizeof(int)) == 0;
-}
-
-bool array_contains(const TfLiteIntArray *array, int value) {
-  for (int i = 0; i < array->size; i++)
-    if (array->data[i] == value) return true;
-  return false;
-}
 
 // Neighbouring checks of one offset are alternatives.
 static bool options_match(const NodeCheck *check, const char *builtin_data) {

@@ -13,6 +13,3 @@ bool tensors_match(const TfLiteContext *context, const Plan *plan, Error *error)
 // Whether a partition's code suits the inputs and outputs that TFLite gives that partition.
 bool bindings_match(const TfLiteContext *context, const PartitionCode *code,
                     const TfLiteIntArray *inputs, const TfLiteIntArray *outputs, Error *error);
-
-bool array_equals(const TfLiteIntArray *array, Ints values);
-bool array_contains(const TfLiteIntArray *array, int value);

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fingerprint.h"
 #include "loaded.h"
 #include "programs.h"
+#include "shapes.h"
 
 enum { SHADOW_ALIGNMENT = 128 };
 

@@ -5,33 +5,7 @@
 #include <strings.h>
 
 #include "fingerprint.h"
-
-TfLiteIntArray *array_create(const int *values, size_t count) {
-  TfLiteIntArray *array = malloc(sizeof *array + count * sizeof(int));
-  if (!array) return NULL;
-  array->size = (int)count;
-  if (values) memcpy(array->data, values, count * sizeof(int));
-  return array;
-}
-
-static Ints shape_of(const TfLiteContext *context, int32_t tensor) {
-  TfLiteIntArray *dims = context->tensors[tensor].dims;
-  return dims ? (Ints){(size_t)dims->size, dims->data} : (Ints){0};
-}
-
-// In the provider's form. The items are NULL if memory runs out.
-static Ints list_input_shapes(const Plan *plan, const TfLiteContext *context) {
-  size_t length = 0;
-  FOR_EACH(const int32_t, input, plan->inputs) length += 1 + shape_of(context, *input).count;
-  Ints shapes = {0, calloc(length + 1, sizeof(int32_t))};
-  if (!shapes.items) return shapes;
-  FOR_EACH(const int32_t, input, plan->inputs) {
-    Ints shape = shape_of(context, *input);
-    shapes.items[shapes.count++] = (int32_t)shape.count;
-    FOR_EACH(const int32_t, size, shape) shapes.items[shapes.count++] = *size;
-  }
-  return shapes;
-}
+#include "shapes.h"
 
 bool subgraph_has_first_shapes(const Subgraph *subgraph, const TfLiteContext *context) {
   int32_t *next = subgraph->first_shapes.items;
@@ -138,13 +112,6 @@ static bool note_read_inputs(Subgraph *subgraph, TfLiteContext *context, Error *
   return ok || FAIL_NO_MEMORY(error);
 }
 
-static bool same_members(const TfLiteIntArray *array, Ints values) {
-  if (array_equals(array, values)) return true;
-  FOR_EACH(const int32_t, value, values)
-    if (!array_contains(array, *value)) return false;
-  return (size_t)array->size == values.count;
-}
-
 static bool note_partitions(Subgraph *subgraph, TfLiteContext *context, const TfLiteIntArray *nodes,
                             Error *error) {
   const Plan *plan = subgraph->plan;
@@ -197,36 +164,6 @@ void subgraph_close(Subgraph *subgraph) {
   plan_free(subgraph->plan);
 }
 
-static void append_shape(Error *error, Ints shape) {
-  for (size_t i = 0; i < shape.count; i++) error_append(error, i ? ",%d" : "%d", shape.items[i]);
-}
-
-static void append_shell_escaped(Error *error, const char *text) {
-  for (; *text; text++) {
-    if (*text == '\'') error_append(error, "'\\''");
-    else error_append(error, "%c", *text);
-  }
-}
-
-static bool report_missing_shapes(const Plan *plan, const TfLiteContext *context, Error *error) {
-  error_set(error,
-            "the plan has no variant for these input shapes; convert the model again with: "
-            "convert MODEL");
-  for (size_t i = 0; i < plan->inputs.count; i++) {
-    const char *name = plan->input_names.items[i].bytes;
-    const char *quote = strpbrk(name, " !\"#$&'()*;<>?[\\]`{|}~") ? "'" : "";
-    error_append(error, " --input-shape %s", quote);
-    append_shell_escaped(error, name);
-    error_append(error, "%s%s", quote, *name ? "=" : "");
-    append_shape(error, shape_of(context, plan->inputs.items[i]));
-  }
-  return false;
-}
-
-static bool same_ints(Ints a, Ints b) {
-  return a.count == b.count && (!a.count || !memcmp(a.items, b.items, a.count * sizeof(int32_t)));
-}
-
 static bool claims_the_same(const Plan *first, const Plan *later) {
   if (!same_ints(first->inputs, later->inputs) ||
       first->partitions.count != later->partitions.count)
@@ -269,17 +206,6 @@ static bool follow_input_shapes(Subgraph *subgraph, const TfLiteContext *context
   return (covers_current_shapes(subgraph, context, subgraph->later_plan) ||
           ask_for_current_shapes(subgraph, context, provider, error)) &&
          load_best(subgraph, context, subgraph->later_plan, error);
-}
-
-static bool check_bound_tensor(const TfLiteContext *context, const Binding *binding, Error *error) {
-  const TfLiteTensor *tensor = &context->tensors[binding->tensor];
-  if (array_equals(tensor->dims, binding->shape) && tensor->bytes == binding->size) return true;
-  error_set(error, "tensor %d has shape [", binding->tensor);
-  append_shape(error, shape_of(context, binding->tensor));
-  error_append(error, "] in %zu bytes, but the plan was made for [", tensor->bytes);
-  append_shape(error, binding->shape);
-  error_append(error, "] in %zu", binding->size);
-  return false;
 }
 
 bool subgraph_prepare(Subgraph *subgraph, TfLiteContext *context, size_t index,

@@ -27,6 +27,3 @@ bool subgraph_prepare(Subgraph *subgraph, TfLiteContext *context, size_t partiti
 bool subgraph_invoke(Subgraph *subgraph, TfLiteContext *context, size_t partition, Error *error);
 
 bool subgraph_has_first_shapes(const Subgraph *subgraph, const TfLiteContext *context);
-
-// As TFLite allocates them, so that either side can free one. NULL if memory runs out.
-TfLiteIntArray *array_create(const int *values, size_t count);
