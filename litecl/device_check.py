@@ -49,7 +49,8 @@ def run_check(device: str | None) -> DeviceCheck:
 
 def _run_specs(check: DeviceCheck, engine: Delegate) -> None:
     """Takes one case of each family after another, while a further round fits in the time."""
-    start, seen, seed = time.monotonic(), set(), 0
+    start, seed = time.monotonic(), 0
+    seen: set[str] = set()
     while seed == 0 or check.spec_seconds * (seed + 1) / seed < SPEC_SECONDS:
         cases = [case for case in suite.sample(seed) if case.name not in seen]
         seen.update(case.name for case in cases)

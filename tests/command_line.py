@@ -49,7 +49,7 @@ def noise(*shape, seed=0):
 
 
 def three_stages(name="image"):
-    """Operators 0, 1 and 2, which no pass fuses."""
+    """Three convolutions, each a stage of its own for the gpu target."""
     g = Graph()
     x = g.op("CONV_2D", [g.input((-1, 6, 6, 3), name=name), noise(8, 3, 3, 3), noise(8)])
     x = g.op("CONV_2D", [x, noise(5, 2, 2, 8), noise(5)], name="middle", padding="VALID")

@@ -3,11 +3,12 @@
 import pytest
 from command_line import litecl_here, program, saved, three_stages
 
+import litecl
 from litecl.benchmarking.latency import time_by_turns
 
 
 def test_bench_reports_every_figure_and_inspect_draws_its_times(tmp_path, capsys):
-    model = saved(tmp_path, three_stages())
+    model = litecl.convert(three_stages(), tmp_path / "model.tflite", target="gpu").path
     outcome = program("litecl", "bench", model, "--stages", "--json", "--seconds=0.05")
     assert outcome.status == 0, outcome.err
     result = outcome.json
@@ -22,9 +23,7 @@ def test_bench_reports_every_figure_and_inspect_draws_its_times(tmp_path, capsys
     times = saved(tmp_path, outcome.out.encode(), "times.json")
     assert litecl_here(capsys, "inspect", model, "--html", "--times", times).status == 0
     assert "Time of each stage" in (tmp_path / "model.html").read_text()
-    other_plan = litecl_here(
-        capsys, "inspect", model, "--html", "--times", times, "--target=adreno"
-    )
+    other_plan = litecl_here(capsys, "inspect", model, "--html", "--times", times, "--target=mali")
     other_plan.assert_refused("another plan")
 
 

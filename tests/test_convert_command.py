@@ -26,7 +26,7 @@ def test_convert_writes_beside_the_model_and_says_what_it_did(tmp_path):
     outcome = program("convert", model)
     output = tmp_path / "мой model v1.0.cl.tflite"
     assert (outcome.status, outcome.err) == (0, "")
-    assert "3 of 3 operators in 1 partition and 3 stages" in outcome.out
+    assert "3 of 3 operators in 1 partition" in outcome.out
     assert original_of(output.read_bytes()) == model.read_bytes() == three_stages()
     assert "gpu" in [target for target, _, _ in variants_in(output)]
 

@@ -29,8 +29,9 @@ class Page(HTMLParser):
 def test_plain_and_converted_models_show_the_same_and_nothing_runs(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(loader, "load", None)
     plain = saved(tmp_path, three_stages())
-    converted = litecl.convert(plain, tmp_path / "converted").path
-    first, second = (litecl_here(capsys, "inspect", p, "--json").json for p in (plain, converted))
+    converted = litecl.convert(plain, tmp_path / "converted", target="gpu").path
+    first = litecl_here(capsys, "inspect", plain, "--json", "--target=gpu").json
+    second = litecl_here(capsys, "inspect", converted, "--json").json
     assert (first["own_plan"], second["own_plan"]) == (False, True)
     assert first["subgraphs"] == second["subgraphs"]
     variant = first["subgraphs"][0]["variants"][0]
@@ -39,11 +40,12 @@ def test_plain_and_converted_models_show_the_same_and_nothing_runs(tmp_path, cap
 
 
 def test_the_source_of_one_stage_is_printed(tmp_path, capsys):
-    model = saved(tmp_path, three_stages())
+    model = litecl.convert(three_stages(), tmp_path / "converted", target="gpu").path
     stages = litecl_here(capsys, "inspect", model, "--json").json["subgraphs"][0]["variants"][0]
     source = litecl_here(capsys, "inspect", model, "--source", 1).out
     assert [f"{stage['kernel']}(" in source for stage in stages["stages"]] == [False, True, False]
     assert source.count("{") == source.count("}")
+    assert source.count("reqd_work_group_size") <= 1
 
 
 @pytest.mark.parametrize(

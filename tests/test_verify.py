@@ -20,7 +20,7 @@ from litecl.verification.comparison import compare
 
 def with_wrong_kernel(content, stage_number):
     """One kernel returns at once, and so leaves its result unwritten."""
-    plan = convert_model(content, Options()).plan
+    plan = convert_model(content, Options(targets=("gpu",))).plan
     [subgraph] = plan.subgraphs
     [variant] = subgraph.variants
     right = kernel_sources(variant)[variant.partitions[0].stages[stage_number].kernel]
@@ -63,7 +63,7 @@ def test_fp16_overflow_names_the_tensor(tmp_path, capsys):
     g = Graph()
     x = g.op("FULLY_CONNECTED", [g.input((1, 64)), 5e4 * noise(8, 64), None], name="huge")
     model = saved(tmp_path, g.build(g.op("FULLY_CONNECTED", [x, 1e-3 * noise(2, 8), None])))
-    outcome = litecl_here(capsys, "verify", model, "--precision=fp16", "--json")
+    outcome = litecl_here(capsys, "verify", model, "--precision=fp16", "--target=gpu", "--json")
     assert outcome.status == 1
     assert [found["name"] for found in outcome.json["checks"][0]["overflows"]] == ["huge"]
 

@@ -18,7 +18,7 @@ _MEMORY_GROUPS = {
     "while loading": (MemoryKind.LOAD_ONLY,),
 }
 _KERNEL = re.compile(
-    r"^(?:__)?kernel\b[^;]*?\bvoid\s+(\w+)\s*\(.*?^\}\n?", re.MULTILINE | re.DOTALL
+    r"^(?:__attribute__[^\n]*\n)?kernel void (\w+)\(.*?^\}\n?", re.MULTILINE | re.DOTALL
 )
 
 
