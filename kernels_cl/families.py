@@ -109,7 +109,7 @@ class ConvFamily(ProductFamily):
 
     @property
     def channel_unroll(self) -> int:
-        return self.image[4] if self.image[4] <= 4 else 2
+        return 1 if not self.schedule.serial else 3 if self.image[4] == 3 else 2
 
     @property
     def column_unroll(self) -> int:

@@ -108,6 +108,12 @@ class Body:
         yield self._source.variable(name, 0, count - 1)
         self._source.statement("}")
 
+    def unrolled(self, stem: str, count: int, most: int) -> Iterator[Index]:
+        """A loop whose body is written out several times, if a factor of the count allows."""
+        times = max(factor for factor in range(1, most + 1) if count % factor == 0)
+        for turn in self.loop(stem, count // times):
+            yield from (turn * times + offset for offset in range(times))
+
     def inside(self, index: Index, size: int) -> Iterator[Index]:
         """A block that runs only if the index is in [0, size)."""
         if test := _range_test(index, size):

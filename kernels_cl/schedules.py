@@ -146,7 +146,7 @@ def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
         for pixels, vectors in itertools.product(range(1, 13), range(1, 9))
         if pixels <= problem.pixels
         and vectors * lanes <= problem.outputs
-        and pixels * vectors + min(pixels, vectors) <= spare
+        and (pixels + 1) * vectors <= spare
     ]
     pixels, vectors = min(tiles, key=lambda tile: _tile_cycles(problem, lanes, *tile))
     weight_bytes = problem.terms * problem.outputs * problem.image[3] * 4

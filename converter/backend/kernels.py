@@ -62,8 +62,6 @@ def _write_pipeline(group: Group, places: Places, pointers: Pointers, source: So
     write, chunks = source.statement, len(group.first[0])
     scratches = {}
     for number, step in enumerate(group.steps):
-        for name, rows in (("first", group.first[number]), ("end", group.end[number])):
-            write(f"constant int {name}{number}[] = {{{','.join(map(str, rows))}}};")
         if isinstance(scratch := places[step.result].buffer, Scratch):
             scratches[number] = scratch
             array = f"{scratch.name}[{scratch.rows * scratch.row_size}]"
@@ -71,13 +69,13 @@ def _write_pipeline(group: Group, places: Places, pointers: Pointers, source: So
     write(f"const index_t opening = SHARE({chunks}, 0), closing = SHARE({chunks}, 1);")
     write("ROLLED for (index_t chunk = opening; chunk < closing; chunk++) {")
     for number, step in enumerate(group.steps):
-        begin = f"first{number}[chunk]"
+        begin = f"NAME_first{number}[chunk]"
         if number in scratches and scratches[number].is_ring:
-            begin = f"chunk == opening ? {begin} : index_max({begin}, end{number}[chunk - 1])"
+            begin = f"chunk == opening ? {begin} : index_max({begin}, NAME_end{number}[chunk - 1])"
         elif number in scratches:
             write(f"const index_t {scratches[number].name}_row = {begin};")
         write("{")
-        write(f"const index_t begin = {begin}, end = end{number}[chunk];")
+        write(f"const index_t begin = {begin}, end = NAME_end{number}[chunk];")
         _write_step(step, places, pointers, Rows(source))
         write("}")
     write("}")
@@ -118,23 +116,38 @@ def _bits(literal: str) -> int:
 def kernel_text(launch: Launch) -> tuple[str, list[int], list[int]]:
     """The source, with NAME for its name, then the memories and the numbers that it takes."""
     schedule = launch.group.steps[0].schedule
-    parameters: dict[tuple[int, bool], str] = {}
+    memories: dict[tuple[int, bool], str] = {}
     lines = [f"typedef {'long' if schedule.serial else 'int'} index_t;"]
     offsets: list[int] = []
     for pointer, name in launch.pointers.items():
         key = (pointer.buffer.memory, pointer.is_written)
         if pointer.buffer.image_width:
-            parameters[key] = f"{'write' if pointer.is_written else 'read'}_only image2d_t {name}"
+            memories[key] = f"{'write' if pointer.is_written else 'read'}_only image2d_t {name}"
             continue
         space = "global" if pointer.is_written else "global const"
-        base = parameters.setdefault(key, f"{space} uchar *restrict m{len(parameters)}").split()[-1]
+        base = memories.setdefault(key, f"{space} uchar *restrict m{len(memories)}").split()[-1]
         kind = f"{space} {pointer.element} *"
         lines.append(f"{kind}{name} = ({kind})({base} + at{len(offsets)});")
         offsets.append(pointer.buffer.offset + pointer.offset)
-    declared = [*parameters.values(), *(f"uint at{n}" for n in range(len(offsets)))]
+    declared = [*memories.values(), *(f"uint at{n}" for n in range(len(offsets)))]
     declared += [f"uint n{n}" for n in range(len(launch.numbers))]
+    parameters = ", ".join(declared)
+    body = "".join(f"  {line}\n" for line in lines) + launch.body
     size = 1 if schedule.serial else schedule.team if schedule.team > 1 else 0
     attribute = f"__attribute__((reqd_work_group_size({size}, 1, 1)))\n" if size else ""
-    header = "".join(f"  {line}\n" for line in lines)
-    text = f"{attribute}kernel void NAME({', '.join(declared)}) {{\n{header}{launch.body}\n}}\n"
-    return text, [memory for memory, _ in parameters], offsets + launch.numbers
+    text = _tables(launch.group)
+    if schedule.serial:
+        text += f"APART void NAME_share({parameters}, uint item, uint items) {{\n{body}\n}}\n"
+        arguments = ", ".join(declaration.split()[-1] for declaration in declared)
+        body = f"  NAME_share({arguments}, get_global_id(0), get_global_size(0));"
+    text += f"{attribute}kernel void NAME({parameters}) {{\n{body}\n}}\n"
+    return text, [memory for memory, _ in memories], offsets + launch.numbers
+
+
+def _tables(group: Group) -> str:
+    """For each step of a pipeline, the rows that each chunk needs."""
+    return "".join(
+        f"constant int NAME_{name}{number}[] = {{{','.join(map(str, rows))}}};\n"
+        for name, table in (("first", group.first), ("end", group.end))
+        for number, rows in enumerate(table)
+    )

@@ -33,14 +33,14 @@ class Pointers:
             return Expression(f"read_imagef({pointer}, {_pixel(storage, address)})", dtype, 4)
         if lanes == 1:
             text = (
-                f"vload_half({address}, {pointer})" if storage.as_half else f"{pointer}[{address}]"
+                f"vload_half({address}, {pointer})" if storage.as_half else f"*({_at(pointer, address)})"
             )
             return Expression(text, dtype)
 
         def vector(start: Index) -> str:
             if storage.as_half:
-                return f"vload_half{lanes}(0, {pointer} + ({start}))"
-            return f"LOAD({_space(storage)}, {type_name(dtype)}, {lanes}, {pointer} + ({start}))"
+                return f"vload_half{lanes}(0, {_at(pointer, start)})"
+            return f"LOAD({_space(storage)}, {type_name(dtype)}, {lanes}, {_at(pointer, start)})"
 
         first, kind = at_lane(address, 0), type_name(dtype, lanes)
         match address.step(f"lane{lanes}"):
@@ -69,12 +69,12 @@ class Pointers:
                 )
             return
         elif storage.as_half:
-            line = f"vstore_half{suffix(lanes)}({text}, 0, {pointer} + ({first}));"
+            line = f"vstore_half{suffix(lanes)}({text}, 0, {_at(pointer, first)});"
         elif lanes > 1:
             kind = type_name(storage.dtype)
-            line = f"STORE({_space(storage)}, {kind}, {lanes}, {text}, {pointer} + ({first}));"
+            line = f"STORE({_space(storage)}, {kind}, {lanes}, {text}, {_at(pointer, first)});"
         else:
-            line = f"{pointer}[{address}] = {text};"
+            line = f"*({_at(pointer, address)}) = {text};"
         self._source.statement(line)
 
     def _pointer(self, storage: Storage, is_written: bool) -> str:
@@ -84,6 +84,13 @@ class Pointers:
         offset = storage.start * storage.stored_dtype.itemsize
         pointer = Pointer(storage.buffer, offset, element, is_written)
         return self.names.setdefault(pointer, f"{'out' if is_written else 'in'}{len(self.names)}")
+
+
+def _at(pointer: str, address: Index) -> str:
+    """The constant is added last and apart, so that it ends up in the instruction."""
+    if not address.terms or not address.constant:
+        return f"{pointer} + ({address})"
+    return f"{pointer} + ({address - address.constant}) + {address.constant}"
 
 
 def _space(storage: Storage) -> str:

@@ -153,6 +153,6 @@ class _Programs:
         return Stage(program, name, arguments, items, size, schedule.team > 1, 0, notes)
 
     def texts(self) -> tuple[str, ...]:
-        kernels = [text.replace("NAME", name, 1) for text, (_, name) in self._kernels.items()]
+        kernels = [text.replace("NAME", name) for text, (_, name) in self._kernels.items()]
         starts = range(0, len(kernels), self._kernels_each)
         return tuple(program_text(kernels[start : start + self._kernels_each]) for start in starts)

@@ -19,7 +19,7 @@
   % endfor
   % for ky in k.loop("ky", height):
   % for kx in k.loop("kx", width, op.column_unroll):
-  % for c in k.loop("c", inputs // depth, op.channel_unroll):
+  % for c in k.unrolled("c", inputs // depth, op.channel_unroll):
 <%
   def weights(v, term):
       lanes = s.lanes * packed

@@ -6,12 +6,13 @@
 #define index_clamp(a, low, high) index_min(index_max(a, low), high)
 #define index_abs(a) index_max(a, -(a))
 // Where this work-item's share of `count` things starts (next = 0) or ends (next = 1).
-#define SHARE(count, next) \
-  ((index_t)((ulong)(count) * (get_global_id(0) + next) / get_global_size(0)))
+#define SHARE(count, next) ((index_t)((ulong)(count) * (item + next) / items))
 
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 // A CPU driver's built-ins split vectors up, which costs compile time and often run time.
 #define PRAGMA(text) _Pragma(#text)
+// PoCL would otherwise compile a kernel's body once for each of its three entry points.
+#define APART __attribute__((noinline))
 #define ROLLED PRAGMA(clang loop unroll(disable) vectorize(disable) interleave(disable))
 #define UNROLL(count) PRAGMA(clang loop unroll_count(count) vectorize(disable) interleave(disable))
 % for kind in "char uchar short ushort int uint long ulong float".split():
@@ -25,6 +26,7 @@ typedef ${kind}${n} __attribute__((aligned(sizeof(${kind})), may_alias)) loose_$
 #define LOAD(space, type, n, p) (*(space const loose_${"##"}type${"##"}n *)(p))
 #define STORE(space, type, n, x, p) (*(space loose_${"##"}type${"##"}n *)(p) = (x))
 #else
+#define APART
 #define ROLLED
 #define UNROLL(count)
 #define CONVERT(type, x) convert_${"##"}type(x)
