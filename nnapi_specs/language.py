@@ -41,11 +41,11 @@ _SHAPE_TEXT = re.compile(r"\s*(?:\{(?P<sizes>[^{}]*)\})?(?P<quantization>[^{}]*)
 def _operand(role: Role, name: str, type_spec: Any, *rest: Any, **keywords: Any) -> Operand:
     """Takes `type, "{2, 3}, scale, zero point"` or `(type, dims, scale, zero point)`."""
     if isinstance(type_spec, str):
-        text, *values = list(rest) or [""]
-        type_spec = (type_spec, *_parse_shape(text))
-    else:
-        values = list(rest)
+        type_spec, rest = (type_spec, rest[0] if rest else ""), rest[1:]
     type_name, sizes, *quantization = type_spec
+    if isinstance(sizes, str):
+        sizes, *given = _parse_shape(sizes)
+        quantization = given + quantization
     defaults: list[Any] = [0.0, 0, None]
     scale, zero_point, channels = quantization + defaults[len(quantization) :]
     return Operand(
@@ -56,7 +56,7 @@ def _operand(role: Role, name: str, type_spec: Any, *rest: Any, **keywords: Any)
         float(scale),
         int(zero_point),
         keywords.get("extraParams", channels),
-        flat_values(values[0] if values else keywords.get("value")),
+        flat_values(rest[0] if rest else keywords.get("value")),
         keywords.get("sparse", False),
     )
 

@@ -32,7 +32,7 @@ def test_type_variations_convert_inputs_constants_and_outputs(tmp_path):
         tmp_path,
         """
         x = Input("x", ("TENSOR_FLOAT32", [2]))
-        k = Parameter("k", ["TENSOR_FLOAT32", [1]], value=[0.5])
+        k = Parameter("k", ["TENSOR_FLOAT32", "{1}"], value=[0.5])
         y = Output("y", "TENSOR_FLOAT32", "{2}")
         Model("m").IntroducedIn("V1_2").Operation("ADD", x, k, 0).To(y)
         byte = ("TENSOR_QUANT8_ASYMM", 0.25, 8)

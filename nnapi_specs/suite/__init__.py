@@ -7,12 +7,32 @@ import random
 from collections.abc import Sequence
 
 from ..operands import Case
-from . import arithmetic, chains, convolutions, layout, networks, unfolding
+from . import (
+    arithmetic,
+    chains,
+    convolutions,
+    fusions,
+    indexing,
+    layout,
+    networks,
+    sweeps,
+    unfolding,
+)
 from .sketch import Recipe, Sketch
 
 
 def _recipes() -> list[Recipe]:
-    modules = layout, chains, convolutions, unfolding, arithmetic, networks
+    modules = (
+        sweeps,
+        layout,
+        indexing,
+        chains,
+        convolutions,
+        unfolding,
+        arithmetic,
+        networks,
+        fusions,
+    )
     recipes = [recipe for module in modules for recipe in module.recipes()]
     return sorted(recipes, key=lambda recipe: recipe.family)
 

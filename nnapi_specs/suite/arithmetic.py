@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from .layout import with_ones
-from .sketch import Bounds, Recipe, Sketch, bound, declared, replaced, row, spanning
-
-Build = Callable[[Sketch, str], Any]
+from .sketch import Bounds, Build, Recipe, Sketch, bound, declared, replaced, row, spanning, unary
 
 _RANKS = [4, 1, 3, 2, 5, 0]
 _RANKS_WITH_AXES = [4, 1, 3, 2, 5, 6]
@@ -23,10 +21,6 @@ _FIXED_UINT8_OUTPUTS = {
     "SOFTMAX": (1 / 256, 0),
     "TANH": (1 / 128, 128),
 }
-
-
-def _unary(bounds: Bounds = (-4, 3), **options: Any) -> Build:
-    return lambda s, op: s.tflite(op, s.input(bounds=bounds), to=s.type, **options)
 
 
 def _squashing(s: Sketch, operator: str, **options: Any) -> None:
@@ -155,47 +149,26 @@ def _rfft(s: Sketch, operator: str) -> None:
 
 
 def _elementwise() -> Iterator[Recipe]:
-    yield from row("ABS", f"{_FLOATS} int32 int8 int16", _RANKS, _unary())
-    yield from row("NEG", f"{_FLOATS} int32 int64", _RANKS, _unary())
-    yield from row("SIGN SQUARE", f"{_FLOATS} int32", _RANKS, _unary())
-    yield from row(
-        "CEIL FLOOR ROUND",
-        _FLOATS,
-        _RANKS,
-        lambda s, op: s.tflite(op, s.input(bounds=(-4, 4), step=1 / 4)),
-    )
-    yield from row("COS SIN", _FLOATS, _RANKS, _unary())
-    yield from row("EXP", f"{_FLOATS} int8", _RANKS, _unary((-4, 2)))
-    yield from row("LOG RSQRT SQRT", f"{_FLOATS} int8", _RANKS, _unary(_POSITIVE))
-    yield from row("ELU GELU", f"{_FLOATS} int8", _RANKS, _unary())
-    yield from row("GELU", "float32 uint8", _RANKS, _unary(approximate=True), "tanh")
-    yield from row("RELU RELU6", f"{_FLOATS} {_QUANTIZED}", _RANKS, _unary((-3, 8)))
-    yield from row("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", f"{_FLOATS} int8 uint8", _RANKS, _unary())
-    yield from row("LEAKY_RELU", f"{_FLOATS} {_QUANTIZED}", _RANKS, _unary(alpha=0.125))
+    yield from row("ABS", f"{_FLOATS} int32 int8 int16", _RANKS, unary())
+    yield from row("NEG", f"{_FLOATS} int32 int64", _RANKS, unary())
+    yield from row("SIGN SQUARE", f"{_FLOATS} int32", _RANKS, unary())
+    yield from row("CEIL FLOOR ROUND", _FLOATS, _RANKS, unary(step=1 / 4))
+    yield from row("COS SIN", _FLOATS, _RANKS, unary())
+    yield from row("EXP", f"{_FLOATS} int8", _RANKS, unary((-4, 2)))
+    yield from row("LOG RSQRT SQRT", f"{_FLOATS} int8", _RANKS, unary(_POSITIVE))
+    yield from row("ELU GELU", f"{_FLOATS} int8", _RANKS, unary())
+    yield from row("GELU", "float32 uint8", _RANKS, unary(approximate=True), "tanh")
+    yield from row("RELU RELU6", f"{_FLOATS} {_QUANTIZED}", _RANKS, unary((-3, 8)))
+    yield from row("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", f"{_FLOATS} int8 uint8", _RANKS, unary())
+    yield from row("LEAKY_RELU", f"{_FLOATS} {_QUANTIZED}", _RANKS, unary(alpha=0.125))
     yield from row("LOGISTIC TANH", f"{_FLOATS} {_QUANTIZED}", _RANKS, _squashing)
     yield from row("PRELU", f"{_FLOATS} int8 uint8", _RANKS[:4], _prelu)
-    yield from row("FAKE_QUANT", _FLOATS, _RANKS, _unary(min=-2.0, max=1.984375, num_bits=8))
-    yield from row("LOGICAL_NOT", "bool bool", _RANKS, _unary())
-    yield from row(
-        "BUCKETIZE",
-        "float32 int32 int64",
-        _RANKS,
-        lambda s, op: s.tflite(
-            op, s.input(bounds=(-4, 4), step=1 / 2), to="int32", boundaries=[-2.0, 0.0, 0.5, 3.0]
-        ),
-    )
-    yield from row(
-        "REAL IMAG COMPLEX_ABS",
-        "complex64 complex64",
-        _RANKS,
-        lambda s, op: s.tflite(op, s.input(), to="float32"),
-    )
-    yield from row(
-        "DEQUANTIZE",
-        f"{_QUANTIZED} float16",
-        _RANKS,
-        lambda s, op: s.tflite(op, s.input(), to="float32"),
-    )
+    yield from row("FAKE_QUANT", _FLOATS, _RANKS, unary(min=-2.0, max=1.984375, num_bits=8))
+    yield from row("LOGICAL_NOT", "bool bool", _RANKS, unary())
+    buckets = unary(step=1 / 2, to="int32", boundaries=[-2.0, 0.0, 0.5, 2.0])
+    yield from row("BUCKETIZE", "float32 int32 int64", _RANKS, buckets)
+    yield from row("REAL IMAG COMPLEX_ABS", "complex64 complex64", _RANKS, unary(to="float32"))
+    yield from row("DEQUANTIZE", f"{_QUANTIZED} float16", _RANKS, unary(to="float32"))
     for source, target in [
         ("float32", "int8"), ("float32", "uint8"), ("float32", "int16"), ("int8", "int8"),
         ("uint8", "int8"), ("int8", "uint8"), ("int16", "int8"), ("int8", "int16"),
@@ -254,14 +227,8 @@ def _reductions() -> Iterator[Recipe]:
         lambda s, op: _squashing(s, op, beta=s.choice([1.0, 0.5])),
     )
     yield from row("LOG_SOFTMAX L2_NORMALIZATION", f"{_FLOATS} int8 uint8", ranks[:4], _squashing)
-    yield from row(
-        "LOCAL_RESPONSE_NORMALIZATION",
-        _FLOATS,
-        [4],
-        lambda s, op: s.tflite(
-            op, s.input(), radius=s.integer(1, 3), bias=1.5, alpha=0.25, beta=0.75
-        ),
-    )
+    local_response = unary(radius=2, bias=1.5, alpha=0.25, beta=0.75)
+    yield from row("LOCAL_RESPONSE_NORMALIZATION", _FLOATS, [4], local_response)
     yield from row("RFFT2D", f"{_FLOATS} {_FLOATS}", [2, 3, 4], _rfft)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from ..operands import Operand
 from . import weights
-from .layout import factored, padded, sliced, strided_slice
+from .layout import padded, sliced, strided_slice
 from .sketch import Recipe, Sketch, bound, row
+from .sweeps import factored
 
 Step = Callable[[Sketch, Operand], Any]
 

@@ -61,7 +61,7 @@ def windows(kernels: list[Pair], dilated: bool = True, explicit: bool = True) ->
 
 
 def _any_window(s: Sketch) -> Window:
-    return s.choice(list(windows([(1, 1), (3, 3), (2, 3)], explicit=False)))  # type: ignore[no-any-return]
+    return s.choice(list(windows([(1, 1), (3, 3), (2, 3)], explicit=False)))
 
 
 def _conv(
@@ -178,17 +178,8 @@ def recipes() -> Iterator[Recipe]:
         [4],
         lambda s, _: _input_gradient(s, s.choice(undilated)),
     )
-    for window, operator in zip(
-        windows([(3, 3), (1, 2)], explicit=False),
-        itertools.cycle(
-            [
-                "Conv2DBackpropFilter",
-                "FlexConv2DBackpropFilter",
-                "FlexConv2DBackpropFilter",
-                "Conv2DBackpropFilter",
-            ]
-        ),
-    ):
+    for number, window in enumerate(windows([(3, 3), (1, 2)], explicit=False)):
+        operator = "Flex" * ((number + number // 2) % 2) + "Conv2DBackpropFilter"
         yield Recipe(operator.lower(), str(window), bound(_filter_gradient, operator, window))
     for window in (
         Window((2, 2), (2, 2)),

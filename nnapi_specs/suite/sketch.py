@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,7 +35,9 @@ TYPES = {
 }
 _LARGEST_SIZES = [1, 19, 9, 7, 5, 4, 3]  # by rank, to keep a tensor to a few hundred values
 
+T = TypeVar("T")
 Bounds = tuple[float, float]
+Build = Callable[["Sketch", str], Any]  # is given the operator's name
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def row(
     operators: str,
     types: str,
     ranks: Sequence[int],
-    build: Callable[[Sketch, str], Any],
+    build: Build,
     tag: str = "",
 ) -> Iterator[Recipe]:
     """For each operator, one case for each of the types, with the ranks taken in turn."""
@@ -63,6 +65,13 @@ def row(
             labels[label] += 1
             label += f"_{labels[label]}" * (labels[label] > 1)
             yield Recipe(operator.lower(), label, bound(build, operator), type_name, rank)
+
+
+def unary(
+    bounds: Bounds = (-4, 3), step: float = 1 / 64, to: str | None = None, **options: Any
+) -> Build:
+    """For a row of operators with one input."""
+    return lambda s, op: s.tflite(op, s.input(None, bounds, step=step), to=to or s.type, **options)
 
 
 def bound(build: Callable[..., Any], *arguments: Any, **keywords: Any) -> Callable[[Sketch], Any]:
@@ -114,7 +123,7 @@ class Sketch:
         """Both ends are included."""
         return int(self.random.randint(low, high + 1))
 
-    def choice(self, options: Sequence[Any]) -> Any:
+    def choice(self, options: Sequence[T]) -> T:
         return options[self.integer(0, len(options) - 1)]
 
     def shape(self, rank: int | None = None) -> Shape:
