@@ -61,8 +61,8 @@ def test_a_wrong_kernel_in_the_middle_is_named_and_cut_out(tmp_path, capsys):
 
 def test_fp16_overflow_names_the_tensor(tmp_path, capsys):
     g = Graph()
-    x = g.op("FULLY_CONNECTED", [g.input((1, 64)), 5e4 * noise(8, 64), None], name="huge")
-    model = saved(tmp_path, g.build(g.op("FULLY_CONNECTED", [x, 1e-3 * noise(2, 8), None])))
+    x = g.op("FULLY_CONNECTED", [g.input((512, 64)), 5e4 * noise(64, 64), None], name="huge")
+    model = saved(tmp_path, g.build(g.op("FULLY_CONNECTED", [x, 1e-3 * noise(2, 64), None])))
     outcome = litecl_here(capsys, "verify", model, "--precision=fp16", "--target=gpu", "--json")
     assert outcome.status == 1
     assert [found["name"] for found in outcome.json["checks"][0]["overflows"]] == ["huge"]

@@ -7,7 +7,7 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..terminal import complain, counted, format_shapes, print_json, print_table, say
+from ..terminal import complain, format_shapes, print_json, print_table, say
 from .shared import add_model_arguments, add_running_arguments, positive_integer, provider_from
 
 if TYPE_CHECKING:
@@ -108,5 +108,7 @@ def _print_divergence(found: Divergence) -> None:
         f"(limit {wrong.limit:.2g})",
     )
     if found.unchecked_before:
-        before = counted(found.unchecked_before, "stage")
-        say(f"  The fault may be in the {before} before it, whose results the model does not name.")
+        first = found.stage - found.unchecked_before
+        say(
+            f"  The fault may start as early as stage {first}, which stores no tensor of the model."
+        )

@@ -110,7 +110,9 @@ Not drawn: ${picture.hidden} that only prepare constants.
 </table>
 % endif
 % if shown and shown.stages:
+% if shown.memory["arena"]:
 <% bars("Arena in use", section, [stage.arena_in_use for stage in shown.stages], shown.memory["arena"], format_bytes) %>
+% endif
 % if seconds:
 <% bars(f"Time of each stage, {microseconds(sum(seconds))} in all", section, seconds, max(seconds), microseconds) %>
 % endif

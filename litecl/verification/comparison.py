@@ -48,7 +48,7 @@ def rounding_allowance(subgraph: Subgraph, precision: str) -> float:
 def compare(
     tensor: Tensor, got: Array, expected: Mapping[str, Array], allowance: float
 ) -> Comparison:
-    """Against the first baseline that it passes with, or else the nearest.
+    """Against the first baseline that rounding alone sets it apart from, or else the nearest.
 
     TFLite's own paths disagree where a model is ill-conditioned, so twice their distance is always
     allowed. So is one step of a quantized tensor. Other integers are otherwise exact.
@@ -57,14 +57,15 @@ def compare(
     theirs = {name: _numbers(tensor, values) for name, values in expected.items()}
     spreads = [_distance(a, b)[0] for a, b in permutations(theirs.values(), 2)]
     is_rounded = got.dtype.kind in "fc" or _is_quantized(tensor)
-    limit = max([allowance if is_rounded else 0.0, *(2 * s for s in spreads if math.isfinite(s))])
+    allowance = allowance if is_rounded else 0.0
+    limit = max([allowance, *(2 * spread for spread in spreads if math.isfinite(spread))])
     comparisons = []
     for name, values in theirs.items():
         error, largest = _distance(ours, values)
         passed = error <= limit or (_is_quantized(tensor) and largest <= 1)
         details = (tensor.index, tensor.name, tensor.type, got.shape)
         comparisons.append(Comparison(*details, name, error, limit, largest, passed))
-    return min(comparisons, key=lambda c: -1 if c.passed else c.error)
+    return min(comparisons, key=lambda c: (not c.passed, max(c.error, allowance)))
 
 
 def _is_quantized(tensor: Tensor) -> bool:

@@ -56,7 +56,7 @@ class StageTrace:
         self.variant = provider.variant(job.subgraph, shapes, info.target)
         wanted = [r.tensor for stage in stages_of(self.variant) for r in stage.notes.results]
         wanted += [binding.tensor for code in self.variant.partitions for binding in code.inputs]
-        self._baselines = self._tap(wanted)
+        self._baselines = self._tap(wanted + self._stored_as_halves())
 
     def first_divergence(self) -> Divergence | None:
         if not self._baselines:
@@ -76,8 +76,7 @@ class StageTrace:
     def overflows(self) -> list[Overflow]:
         """Weights, and tensors stored as halves, whose true values no half can hold."""
         values = next(iter(self._baselines.values()), {})
-        results = [r for stage in stages_of(self.variant) for r in stage.notes.results]
-        halves = {r.tensor: values.get(r.tensor) for r in results if r.dtype == "float16"}
+        halves = {index: values.get(index) for index in self._stored_as_halves()}
         for index in (index for group in self._plan.partitions for index in group):
             for tensor in self._subgraph.operators[index].inputs:
                 is_weight = tensor and tensor.type == "FLOAT32" and len(tensor.shape) > 1
@@ -103,6 +102,16 @@ class StageTrace:
         archive = io.BytesIO()
         np.savez_compressed(archive, *(values[tensor.index] for tensor in inputs))
         return content, archive.getvalue()
+
+    def _stored_as_halves(self) -> list[int]:
+        """A stage that names no result is taken to store what its last operator computes."""
+        indices = []
+        for stage in stages_of(self.variant) if self.variant.precision == "fp16" else ():
+            indices += [r.tensor for r in stage.notes.results if r.dtype == "float16"]
+            if not stage.notes.results and stage.notes.operators:
+                last = self._subgraph.operators[stage.notes.operators[-1]]
+                indices += [tensor.index for tensor in last.outputs if tensor.type == "FLOAT32"]
+        return indices
 
     def _tap(self, indices: list[int]) -> dict[str, dict[int, Array]]:
         tensors = [self._subgraph.tensors[index] for index in dict.fromkeys(indices) if index >= 0]
