@@ -66,8 +66,7 @@ def _arithmetics(conv: Conv) -> tuple[str, ...]:
         "pairs": largest_sum < 2**31 and max(conv.bounds) <= 2**15,
         "quads": largest_sum < 2**31
         and has_bytes
-        and weights.is_static
-        and image.shape[4] % 4 == 0,
+        and image.shape[4] % 4 == 0 and evaluate(raw_weights) is not None,
         "long": True,
     }
     return tuple(name for name, is_right in allowed.items() if is_right)
@@ -100,9 +99,11 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
     family = families.ConvFamily(schedule, image.shape, geometry, outputs, fill)
     operands = (readable(image, schedule), _packed(weights, schedule))
     sums: Value = Call((*family.pixel_shape, groups, outputs), family.accumulator, operands, family)
-    if fill:
-        totals = arithmetic.reduce("add", arithmetic.cast(weights, INT), (2, 3, 4))
-        sums = arithmetic.sub(sums, arithmetic.mul(layout.reshape(totals, (groups, outputs)), fill))
+    if fill:  # the products were of stored bytes, with their zero point still in them
+        known = evaluate(weights)
+        assert known is not None
+        excess = known.sum((2, 3, 4), np.int64) * fill
+        sums = arithmetic.sub(sums, layout.constant(excess, INT))
     return arithmetic.cast(sums, FLOAT)
 
 

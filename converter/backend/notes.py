@@ -25,7 +25,7 @@ class Reporter:
         steps, places = group.steps, self._work.places
         touched = {value for step in steps for value in (step.result, *step.reads)}
         in_memory = [x for x in touched if x in places and isinstance(places[x].buffer, Buffer)]
-        computed = [value for step in steps for value in step.computed]
+        computed = [value for step in steps for value in step.computed if not value.is_static]
         elementwise = [x for x in computed if isinstance(x, Apply) and x.function != "copy"]
         return StageNotes(
             operators=tuple(sorted(frozenset().union(*(value.origins for value in computed)))),

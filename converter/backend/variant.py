@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ...kernels_cl.program import program_text
 from ..graph import Shape
 from ..ir.arithmetic import stored
-from ..ir.values import Value, credit
+from ..ir.layout import flat_view
+from ..ir.values import Value, View, base_of, credit, identity_offset
 from ..plan import (
     Argument,
     ArgumentKind,
@@ -93,11 +94,11 @@ def _compile_partition(region: Region, scheduler: Scheduler) -> _Partition:
     work = Steps(places, scheduler)
     load = [Group((step,), 0) for step in work.steps if step.result.is_static]
     run = group_steps(work, [x for x in work.steps if not x.result.is_static], scheduler.target)
-    tensors = {
-        tensor: scheduled[rewritten[value]]
-        for tensor, value in region.tensors.items()
-        if rewritten.get(value) in scheduled
-    }
+    tensors = {}
+    for tensor, value in region.tensors.items():
+        if base := scheduled.get(rewritten.get(base_of(value), value)):
+            offset = value.offset if isinstance(value, View) else identity_offset(value.shape)
+            tensors[tensor] = flat_view(base, value.shape, offset)
     launches = [[write_launch(group, work.places) for group in groups] for groups in (load, run)]
     return _Partition(region, work, outputs, tensors, *launches)
 
