@@ -63,6 +63,7 @@ _INTEGER = {
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "xor": "{0} ^ {1}",
+    "mul_q15": "({0} * {1} + ({E})16384) >> 15",  # of 16-bit fractions, rounded
     "shift_left": "{0} << {1}",
     "shift_right": "{0} >> {1}",
     "from_half": "lc_from_half{n}({0})",

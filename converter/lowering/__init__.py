@@ -4,11 +4,21 @@ An operator is supported when its function succeeds, so the two cannot drift apa
 """
 
 from . import (  # noqa: F401  (importing a family registers its operators)
+    bits,
+    blocks,
     convolution,
     elementwise,
+    indexing,
+    mediapipe,
     movement,
+    patches,
     pooling,
+    recurrent,
     reduction,
+    scattering,
+    shapes,
+    spectral,
+    transposed_convolution,
 )
 from .op import DTYPES, Op, check_type, tensor_value
 from .registry import LOWERINGS, Lowered, lower

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...kernels_cl.geometry import Geometry, Pair
+from ...kernels_cl.geometry import Geometry
 from ..errors import InvalidModel, Unsupported
 from ..ir import arithmetic, layout, windows
 from ..ir.evaluate import evaluate
@@ -16,29 +16,11 @@ from ..ir.values import FLOAT, Value
 from ..ir.windows import Bounds
 from . import quantization
 from .op import Op, activation_range, checked_shape
+from .registry import FLOAT as FLOAT_ONLY
 from .registry import REAL, lowers
+from .sweeps import Sweep, geometry_of, sweeps, windows_along
 
-SAME = 0
 Product = Callable[[Value, Value, Bounds], Value]
-
-
-def window_geometry(
-    image: tuple[int, ...], window: Pair, stride: Pair, dilation: Pair, padding: int
-) -> Geometry:
-    """`image` is (height, width), and `padding` the schema's SAME or VALID."""
-    if min(*window, *stride, *dilation) < 1:
-        raise InvalidModel("its window, strides and dilations must be positive")
-    output, before = [], []
-    for size, taps, step, gap in zip(image, window, stride, dilation):
-        reach = (taps - 1) * gap + 1
-        count = -(-size // step) if padding == SAME else (size - reach + step) // step
-        if count < 0:
-            raise InvalidModel(f"its window of {reach} is larger than the image, of {size}")
-        output.append(count)
-        before.append(max(0, (count - 1) * step + reach - size) // 2)
-    result = Geometry(window, (output[0], output[1]), stride, dilation, (before[0], before[1]))
-    checked_shape([result.span(0) or 1, result.span(1) or 1] if min(output) else [])
-    return result
 
 
 def product(
@@ -56,9 +38,9 @@ def product(
     """
     first, second, third = operands
     image = op[first] if image is None else image
-    if op.kind(first) != "quantized":  # quantized weights alone are exact floats
-        sums = multiply(image, op.floats(second), None)
-        sums = arithmetic.add(sums, _bias(op.floats(third), sums)) if op.has(third) else sums
+    if op.kind(first) != "quantized":
+        sums = multiply(image, op.weights(second), None)
+        sums = _biased(sums, op.floats(third)) if op.has(third) else sums
         return arrange(op.result(sums, activation))
     output, weights = op.operator.outputs[0], quantization.parameters_of(op.tensor(second))
     if weights.scale.size > 1 and weights.axis != channel_axis:
@@ -69,7 +51,7 @@ def product(
     if op.has(third):
         if op[third].dtype.kind != "i":
             raise Unsupported("its bias is not an integer, though its input is quantized")
-        sums = arithmetic.add(sums, _bias(arithmetic.cast(op[third], FLOAT), sums))
+        sums = _biased(sums, arithmetic.cast(op[third], FLOAT))
     scales = quantization.per_tensor(op.tensor(first))[0] * weights.scale.astype(np.float64)
     steps = arithmetic.mul(
         sums, layout.constant(scales / quantization.per_tensor(output)[0], FLOAT)
@@ -78,17 +60,21 @@ def product(
     return arrange(quantization.to_steps(steps, output, op.output_dtype(), *limits))
 
 
-def _bias(bias: Value, sums: Value) -> Value:
+def _biased(sums: Value, bias: Value) -> Value:
     if bias.size != sums.shape[-1]:
         raise InvalidModel(f"its bias has {bias.size} values for {sums.shape[-1]} channels")
-    return layout.reshape(bias, (bias.size,))
+    if (known := evaluate(bias)) is not None and not known.any():
+        return sums
+    return arithmetic.add(sums, layout.reshape(bias, (bias.size,)))
 
 
 def _geometry(op: Op, options: Any) -> tuple[Value, Geometry]:
     image, (_, height, width, _) = op.ranked(0, 4), op.ranked(1, 4).shape
     stride = (options.strideH, options.strideW)
     dilation = (options.dilationHFactor, options.dilationWFactor)
-    geometry = window_geometry(image.shape[1:3], (height, width), stride, dilation, options.padding)
+    geometry = geometry_of(
+        *sweeps(image.shape[1:3], (height, width), stride, dilation, options.padding)
+    )
     return windows.absorb_padding(image, geometry, quantization.stored_zero(op.tensor(0)))
 
 
@@ -140,60 +126,38 @@ def depthwise_conv_2d(op: Op) -> Value:
     return product(op, multiply, (0, 1, 2), options.fusedActivationFunction, 3, image)
 
 
-@lowers("TRANSPOSE_CONV", REAL, typed_by=2, limits="constant output shape")
-def transpose_conv(op: Op) -> Value:
-    options = op.options("TransposeConv")
-    batch, height, width, channels = checked_shape(op.ints(0, 4))
-    if (batch, channels) != (op.ranked(2, 4).shape[0], op.ranked(1, 4).shape[0]):
-        raise Unsupported("its output shape contradicts its input or its filter")
-    window, stride = (op[1].shape[1], op[1].shape[2]), (options.strideH, options.strideW)
-    forward = window_geometry((height, width), window, stride, (1, 1), options.padding)
-    return transposed(op, (2, 1, 3), forward, (height, width), options.fusedActivationFunction)
+def sweeps_3d(options: Any, sizes: Sequence[int], window: Sequence[int]) -> list[Sweep]:
+    strides = (options.strideD, options.strideH, options.strideW)
+    dilations = (options.dilationDFactor, options.dilationHFactor, options.dilationWFactor)
+    return sweeps(sizes, window, strides, dilations, options.padding)
 
 
-def transposed(
-    op: Op, operands: tuple[int, int, int], forward: Geometry, size: Pair, activation: int
-) -> Value:
-    """The transpose of the convolution `forward`, as an image of this size.
+def convolve(image: Value, weights: Value, along: Sequence[Sweep], bounds: Bounds) -> Value:
+    """In two or three dimensions. The taps of the third join the input channels."""
+    geometry = geometry_of(*along[-2:])
+    if len(along) == 2:
+        return windows.convolve(image, weights, geometry, bounds)
+    (batch, _, height, width, channels), deep = image.shape, along[0]
+    terms = deep.window * channels
+    shape = checked_shape([batch * deep.output, height, width, terms])
+    slabs = layout.reshape(layout.move_axis(windows_along(image, 1, deep), 2, 4), shape)
+    filters = layout.move_axis(weights, 1, 3)
+    filters = layout.reshape(filters, (*filters.shape[:3], terms))
+    sums = windows.convolve(slabs, filters, geometry, bounds)
+    return layout.reshape(sums, (batch, deep.output, *sums.shape[1:]))
 
-    Each position within a stride is a channel of one ordinary convolution, which then spreads out.
-    """
-    (down, across), (top, left) = forward.stride, forward.before
-    outputs, _, _, inputs = op[operands[1]].shape
-    if inputs != op[operands[0]].shape[3]:
-        raise InvalidModel(f"a filter {list(op[operands[1]].shape)} does not fit the input")
-    taps = (-(-forward.window[0] // down), -(-forward.window[1] // across))
-    cells = (-(-(size[0] + top % down) // down), -(-(size[1] + left % across) // across))
-    before = (taps[0] - 1 - top // down, taps[1] - 1 - left // across)
-    geometry = Geometry(taps, cells, before=before)
-    checked_shape([op[operands[0]].shape[0], *cells, down, across, outputs])
+
+@lowers("CONV_3D", FLOAT_ONLY)
+def conv_3d(op: Op) -> Value:
+    options, image, weights = op.options("Conv3D"), op.ranked(0, 5), op.ranked(1, 5)
+    if weights.shape[3] != image.shape[4]:
+        raise InvalidModel(f"a filter {list(weights.shape)} does not fit {list(image.shape)}")
+    along = sweeps_3d(options, image.shape[1:4], weights.shape[:3])
 
     def multiply(x: Value, w: Value, bounds: Bounds) -> Value:
-        spare = [(0, n * step - k) for n, step, k in zip(taps, forward.stride, forward.window)]
-        raw, zero = windows.unwidened(w) if bounds else (w, 0)
-        padded = layout.pad(raw, [(0, 0), *spare, (0, 0)], zero)
-        phases = layout.view(
-            arithmetic.widen(padded, zero) if bounds else padded,
-            (down, across, outputs, *taps, inputs),
-            lambda a, b, o, y, x, c: (
-                o,
-                (taps[0] - 1 - y) * down + a,
-                (taps[1] - 1 - x) * across + b,
-                c,
-            ),
-        )
-        filters = layout.reshape(phases, (down * across * outputs, *taps, inputs))
-        sums = windows.convolve(x, filters, geometry, bounds)
-        return layout.reshape(sums, (x.shape[0], *cells, down, across, outputs))
+        return convolve(x, layout.move_axis(w, 4, 0), along, bounds)
 
-    def spread(result: Value) -> Value:
-        shape = (result.shape[0], cells[0] * down, cells[1] * across, outputs)
-        image = layout.reshape(layout.move_axis(result, 3, 2), shape)
-        return layout.narrow(
-            layout.narrow(image, 1, top % down, size[0]), 2, left % across, size[1]
-        )
-
-    return product(op, multiply, operands, activation, arrange=spread)
+    return product(op, multiply, (0, 1, 2), options.fusedActivationFunction, 4)
 
 
 @lowers("FULLY_CONNECTED", REAL, limits="weights in the default order")

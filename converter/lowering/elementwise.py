@@ -164,8 +164,6 @@ def select(op: Op) -> Value:
     condition = op[0]
     if condition.dtype != BOOL_TYPE:
         raise InvalidModel("its condition must be bool")
-    if op[1].dtype.itemsize > 8:
-        raise Unsupported("complex128 tensors can only be moved")
     if op.name == "SELECT" and condition.rank == 1 and op[1].rank > 1:  # it picks whole rows
         condition = layout.reshape(condition, (condition.size,) + (1,) * (op[1].rank - 1))
     return where(condition, op[1], op[2])
@@ -190,6 +188,24 @@ def quantize(op: Op) -> Value:
     if not is_quantized(output):
         raise Unsupported(f"its {output.type.lower()} output is not an 8- or 16-bit quantization")
     return op.result(op.real(0))
+
+
+@lowers("FAKE_QUANT", FLOAT, limits="no narrow range")
+def fake_quant(op: Op) -> Value:
+    options = op.options("FakeQuant")
+    low, high = np.float32(options.min), np.float32(options.max)
+    if options.narrowRange or not (
+        1 <= options.numBits <= 16 and 1e-30 < options.max - options.min < 1e30
+    ):
+        raise Unsupported("its range is narrow or empty, or has more than 16 bits")
+    top = np.float32(2**options.numBits - 1)
+    scale = (high - low) / top
+    zero = np.float32(math.floor(float(np.clip(-low / scale, 0, top)) + 0.5))
+    least, most = float(-zero * scale), float((top - zero) * scale)
+    steps = mul(
+        sub(apply("min", apply("max", op[0], least), most), least), float(np.float32(1) / scale)
+    )
+    return add(mul(apply("round_away", steps), float(scale)), least)
 
 
 @lowers("DENSIFY", ANY)

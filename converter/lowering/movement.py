@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from ...kernels_cl.index import Index
 from ..errors import InvalidModel, Unsupported
 from ..ir import layout
-from ..ir.evaluate import evaluate
 from ..ir.values import Value
 from .op import Op, axis_in, checked_shape
 from .quantization import stored_zero
@@ -218,17 +217,3 @@ def tile(op: Op) -> Value:
 @lowers("BROADCAST_TO", ANY, limits="constant shape")
 def broadcast_to(op: Op) -> Value:
     return layout.broadcast_to(op[0], checked_shape(op.ints(1)))
-
-
-@lowers("GATHER", ANY)
-def gather(op: Op) -> Value:
-    options, table, indices = op.options("Gather"), op[0], op[1]
-    axis = axis_in(options.axis, table.rank)
-    shared = options.batchDims + indices.rank * (options.batchDims < 0)
-    if not 0 <= shared <= min(axis, indices.rank) or table.shape[:shared] != indices.shape[:shared]:
-        raise InvalidModel("its batch dimensions do not match")
-    checked_shape([*table.shape[:axis], *indices.shape[shared:], *table.shape[axis + 1 :]])
-    checked = op.indices(indices, table.shape[axis])
-    if not shared and (known := evaluate(checked)) is not None:
-        return layout.take(table, known, axis)
-    return layout.gather(table, checked, axis, shared)

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
 from ..errors import InvalidModel, Unsupported
 from ..graph import Operator, Shape, Tensor
 from ..ir import arithmetic, layout
 from ..ir.evaluate import evaluate
-from ..ir.values import BOOL, FLOAT, INT, Constant, DType, Value, in_order
+from ..ir.values import BOOL, FLOAT, INT, Apply, Constant, DType, Value, in_order
 from . import quantization
 from .packed_constants import densified, unpacked_nibbles
 
@@ -31,8 +29,8 @@ DTYPES: dict[str, DType] = {
 
 LARGEST_VALUE = 2**31 - 1  # bytes, so that every index fits an int
 HIGHEST_RANK = 30
+_MOST_INTEGERS = 1 << 20  # in an operand that a lowering reads
 _ACTIVATION_RANGES = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
-_TANH = 4
 
 
 def check_type(tensor: Tensor) -> None:
@@ -42,10 +40,13 @@ def check_type(tensor: Tensor) -> None:
         raise Unsupported(f"{tensor.type.lower()} tensors are not supported")
 
 
-def check_size(value: Value) -> None:
+def check_parts(value: Value) -> None:
+    """Refuses a result that kernels cannot compute."""
     for part in in_order([value], lambda part: bool(part.origins)):
         if part.size * max(part.dtype.itemsize, 4) > LARGEST_VALUE or part.rank > HIGHEST_RANK:
             raise Unsupported(f"a tensor of shape {list(part.shape)} is too large")
+        if isinstance(part, Apply) and part.dtype.itemsize > 8:
+            raise Unsupported("complex128 tensors can only be moved")
 
 
 def tensor_value(tensor: Tensor) -> Value:
@@ -95,25 +96,30 @@ class Op:
             )
         return self[number]
 
+    def shaped(self, number: int, shape: Sequence[int]) -> Value:
+        if self[number].shape != tuple(shape):
+            raise InvalidModel(
+                f"its input {number} has shape {list(self[number].shape)}, not {list(shape)}"
+            )
+        return self[number]
+
+    def integers(self, number: int) -> Value:
+        if self[number].dtype.kind not in "iu":
+            raise InvalidModel(f"its input {number} must hold integers")
+        return self[number]
+
     def kind(self, number: int) -> str:
         dtype = self[number].dtype
         if quantization.is_quantized(self.tensor(number)):
             return "quantized"
-        return (
-            "integer" if dtype.kind in "iu" else dtype.name if dtype in (FLOAT, BOOL) else "other"
-        )
+        if dtype.kind in "iu":
+            return "integer"
+        return dtype.name if dtype in (FLOAT, BOOL, np.complex64) else "other"
 
     def options(self, kind: str) -> Any:
         """The options table `kind`, such as "Conv2D", or its defaults if the file has none."""
         table = getattr(schema, f"{kind}OptionsT")
         return self.operator.options if isinstance(self.operator.options, table) else table()
-
-    @functools.cached_property
-    def custom_options(self) -> Mapping[str, Any]:
-        try:
-            return dict(flexbuffers.Loads(self.operator.custom_options))
-        except Exception:
-            raise Unsupported("its options are not a flexbuffer map") from None
 
     def array(self, number: int) -> NDArray[Any]:
         """An input that must be known at conversion."""
@@ -123,10 +129,11 @@ class Op:
         return array
 
     def ints(self, number: int, count: int | None = None) -> list[int]:
-        if self[number].dtype.kind not in "iu":
-            raise InvalidModel(f"its input {number} must hold integers")
-        if count is not None and self[number].size != count:
-            raise InvalidModel(f"its input {number} has {self[number].size} values, not {count}")
+        size = self.integers(number).size
+        if count is not None and size != count:
+            raise InvalidModel(f"its input {number} has {size} values, not {count}")
+        if size > _MOST_INTEGERS:
+            raise Unsupported(f"its input {number} is too long")
         return [int(item) for item in self.array(number).reshape(-1)]
 
     def scalar(self, number: int) -> int:
@@ -142,13 +149,29 @@ class Op:
             raise Unsupported(f"its input {number} is {value.dtype}, not float32 or quantized")
         return value
 
+    def weights(self, number: int) -> Value:
+        """Those that multiply float activations. Quantized ones are exact floats."""
+        if self.kind(number) != "quantized":
+            return self.floats(number)
+        signed, _ = quantization.symmetric(self[number], self.tensor(number))
+        return quantization.dequantize(signed, self.tensor(number))
+
+    def state(self, number: int) -> Value:
+        if not self.tensor(number).is_variable:
+            raise InvalidModel(f"its input {number} must be a variable")
+        return self[number]
+
+    def update(self, number: int, value: Value) -> None:
+        """Gives a variable its contents for the next invocation."""
+        if value.dtype != self.state(number).dtype:
+            raise Unsupported(f"its state is {self[number].dtype}, not {value.dtype}")
+        self.variables[self.tensor(number).index] = layout.reshape(value, self[number].shape)
+
     def output_dtype(self, number: int = 0) -> DType:
         return DTYPES[self.operator.outputs[number].type]
 
     def result(self, value: Value, activation: int = 0, number: int = 0) -> Value:
         """Real numbers as an output: activated, and quantized if the output is."""
-        if activation == _TANH and value.dtype == FLOAT:
-            value, activation = arithmetic.apply("tanh", value), 0
         return self.clamped(value, *activation_range(activation), number=number)
 
     def clamped(
@@ -191,7 +214,10 @@ class Op:
         anywhere = layout.reshape(arithmetic.reduce("or", fault, range(fault.rank)), (1,))
         known = evaluate(anywhere)
         if known is None:
-            self.guards[f"operator {self.operator.index} ({self.name}): {message}"] = anywhere
+            key = f"operator {self.operator.index} ({self.name}): {message}"
+            if key in self.guards:
+                anywhere = arithmetic.apply("or", self.guards[key], anywhere)
+            self.guards[key] = anywhere
         elif known.any():
             raise Unsupported(message)
 

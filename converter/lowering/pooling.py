@@ -14,15 +14,19 @@ from ..ir import arithmetic, layout, windows
 from ..ir.arithmetic import add, apply, mul, sub
 from ..ir.values import FLOAT, Value
 from . import quantization
-from .convolution import window_geometry
 from .op import Op, activation_range, checked_shape
-from .registry import ANY, NUMBER, REAL, lowers
+from .registry import ANY, BOOL, INTEGER, NUMBER, REAL, lowers
+from .registry import FLOAT as FLOATS
+from .sweeps import VALID, geometry_of, sweeps, windows_along
+
+_WINDOW_FUNCTIONS = dict(enumerate(("add", "mul", "min", "max", "and", "or"), 1))
 
 
 def _geometry(op: Op) -> Geometry:
     options = op.options("Pool2D")
     window, stride = (options.filterHeight, options.filterWidth), (options.strideH, options.strideW)
-    return window_geometry(op.ranked(0, 4).shape[1:3], window, stride, (1, 1), options.padding)
+    image = op.ranked(0, 4).shape[1:3]
+    return geometry_of(*sweeps(image, window, stride, (1, 1), options.padding))
 
 
 def _pooled(function: str, image: Value, geometry: Geometry) -> Value:
@@ -94,6 +98,18 @@ def l2_pool(op: Op) -> Value:
     x = op.real(0)
     root = apply("sqrt", _average(mul(x, x), _geometry(op)))
     return op.result(root, op.options("Pool2D").fusedActivationFunction)
+
+
+@lowers("REDUCE_WINDOW", FLOATS + INTEGER + BOOL, limits="constant window")
+def reduce_window(op: Op) -> Value:
+    x, function = op[0], _WINDOW_FUNCTIONS.get(op.options("ReduceWindow").reduceFunction)
+    if function is None or (function in ("and", "or")) != (op.kind(0) == "bool"):
+        raise Unsupported("its function does not suit its type")
+    window, strides, dilations = (op.ints(number, x.rank) for number in (2, 3, 4))
+    for axis, sweep in enumerate(sweeps(x.shape, window, strides, dilations, VALID)):
+        reduced = arithmetic.reduce(function, windows_along(x, axis, sweep), [axis + 1])
+        x = layout.select(reduced, axis + 1, 0)
+    return apply(function, x, layout.reshape(op[1], ()))
 
 
 def _new_sizes(op: Op) -> list[tuple[int, int]]:

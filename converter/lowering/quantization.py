@@ -61,6 +61,16 @@ def centered(value: Value, tensor: Tensor) -> tuple[Value, int]:
     return arithmetic.widen(value, zero_point), bound
 
 
+def symmetric(value: Value, tensor: Tensor) -> tuple[Value, Quantization]:
+    """Weights as TFLite's dynamic-range kernels read them: signed, even if marked as uint8."""
+    parameters = parameters_of(tensor)
+    if parameters.zero_point.any():
+        raise Unsupported("its weights have a zero point, which TFLite's kernel ignores")
+    if value.dtype == np.uint8:
+        value = arithmetic.apply("bitcast", value, dtype=np.int8)
+    return value, parameters
+
+
 def dequantize(value: Value, tensor: Tensor) -> Value:
     if not is_quantized(tensor):
         return value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..errors import InvalidModel, Unsupported
 from ..graph import Operator
 from ..ir.values import Value, credit
-from .op import Op, check_size, check_type
+from .op import Op, check_parts, check_type
 
 Function = Callable[[Op], Value | Sequence[Value]]
 
@@ -17,9 +17,10 @@ FLOAT = ("float32",)
 QUANTIZED = ("quantized",)
 INTEGER = ("integer",)
 BOOL = ("bool",)
+COMPLEX = ("complex64",)
 REAL = FLOAT + QUANTIZED
 NUMBER = REAL + INTEGER
-ANY = (*NUMBER, *BOOL, "other")
+ANY = (*NUMBER, *BOOL, *COMPLEX, "other")
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,6 @@ def lower(operator: Operator, inputs: Iterable[Value | None]) -> Lowered:
             declared = operator.outputs[number].type.lower()
             raise Unsupported(f"it makes {value.dtype}, but its output is {declared}")
     for value in (*outputs, *op.variables.values(), *op.guards.values()):
-        check_size(value)
+        check_parts(value)
         credit(value, frozenset([operator.index]))
     return Lowered(outputs, op.variables, op.guards)

@@ -1,0 +1,65 @@
+"""Reinterpreting bytes, which is also how complex numbers are taken apart and put together."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import InvalidModel, Unsupported
+from ..ir import layout
+from ..ir.arithmetic import apply, cast
+from ..ir.values import DType, Value
+from .op import Op
+from .registry import ANY, lowers
+
+
+def reinterpreted(value: Value, dtype: DTypeLike) -> Value:
+    """As another type of the same width."""
+    return value if value.dtype == dtype else apply("bitcast", value, dtype=dtype)
+
+
+def _unsigned(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def _bits(value: Value) -> Value:
+    return reinterpreted(value, _unsigned(value.dtype))
+
+
+def part_of(value: Value, dtype: DType, position: Value | int) -> Value:
+    """One of the narrower elements that each element's bytes make."""
+    width = 8 * dtype.itemsize
+    bits = _bits(value)
+    if isinstance(position, Value):
+        bits = apply("shift_right", bits, apply("mul", cast(position, bits.dtype), width))
+    elif position:
+        bits = apply("shift_right", bits, position * width)
+    return reinterpreted(cast(bits, _unsigned(dtype)), dtype)
+
+
+def joined(parts: Sequence[Value], dtype: DType) -> Value:
+    """The wider elements that these make when laid side by side."""
+    shifted = [
+        apply("shift_left", cast(_bits(part), _unsigned(dtype)), 8 * part.dtype.itemsize * number)
+        for number, part in enumerate(parts)
+    ]
+    return reinterpreted(functools.reduce(functools.partial(apply, "or"), shifted), dtype)
+
+
+@lowers("BITCAST", ANY, limits="no bool or complex128")
+def bitcast(op: Op) -> Value:
+    x, dtype = op[0], op.output_dtype()
+    if any(end.kind == "b" or end.itemsize > 8 for end in (x.dtype, dtype)):
+        raise Unsupported("it reinterprets bool or complex128")
+    if dtype.itemsize == x.dtype.itemsize:
+        return reinterpreted(x, dtype)
+    if dtype.itemsize < x.dtype.itemsize:
+        places = layout.index_values([x.dtype.itemsize // dtype.itemsize], lambda i: i)
+        return part_of(layout.expand_dims(x, x.rank), dtype, places)
+    count = dtype.itemsize // x.dtype.itemsize
+    if x.shape[-1:] != (count,):
+        raise InvalidModel(f"the last axis of {list(x.shape)} does not make one {dtype}")
+    return joined([layout.select(x, x.rank - 1, place) for place in range(count)], dtype)

@@ -1,0 +1,106 @@
+"""TFLite's fixed-point arithmetic, bit for bit, on int32 values.
+
+A recurrent operator feeds each rounding error back in, so one step of difference is too much.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Unsupported
+from ..ir import layout
+from ..ir.arithmetic import add, apply, cast, clamp, mul, sub, where
+from ..ir.values import INT, LONG, Value
+
+ONE = 32767  # as near as a 16-bit fraction gets
+
+
+def saturated(x: Value, bits: int = 16) -> Value:
+    return clamp(x, -(1 << bits - 1), (1 << bits - 1) - 1)
+
+
+def halved(x: Value, times: int) -> Value:
+    """x / 2^times, with ties away from zero."""
+    sign = apply("shift_right", x, 31)
+    return apply("shift_right", add(add(x, sign), 1 << times - 1), times)
+
+
+def rescaled(x: Value, scales: NDArray[Any]) -> Value:
+    """x * scales, rounded twice as TFLite does: after a 31-bit multiplier, and after a shift."""
+    if not np.all((scales >= 2.0**-31) & (scales < 2.0**15)):
+        raise Unsupported("its scales are too far apart")
+    fractions, exponents = np.frexp(scales.astype(np.float64))
+    multipliers = np.floor(fractions * 2**31 + 0.5).astype(LONG) << np.maximum(exponents, 0)
+    shifts = np.maximum(-exponents, 0).astype(LONG)
+    product = add(mul(cast(x, LONG), layout.constant(multipliers, LONG)), 1 << 30)
+    high = apply("shift_right", product, 31)
+    tie_breaker = mul(apply("shift_right", high, 63), layout.constant(shifts > 0, LONG))
+    nudged = add(add(high, tie_breaker), layout.constant(1 << shifts >> 1, LONG))
+    return cast(apply("shift_right", nudged, layout.constant(shifts, LONG)), INT)
+
+
+def looked_up(table: Value, x: Value) -> Value:
+    """`table` has an entry for each 16-bit integer."""
+    return cast(layout.gather(table, add(x, 32768), 0), INT)
+
+
+def sigmoid_table() -> Value:
+    """For inputs with three integer bits. The device computes it when the plan loads."""
+    x = _all_inputs()
+    positive = saturated(mul(_twice_reciprocal(_exp_of_minus(apply("abs", x), 3)), 2))
+    return _table(x, sub(ONE, positive), 16384, positive)
+
+
+def tanh_table(integer_bits: int) -> Value:
+    x = _all_inputs()
+    doubled = _twice_reciprocal(_exp_of_minus(apply("abs", x), integer_bits + 1))
+    positive = saturated(mul(sub(doubled, 8192), 4))
+    return _table(x, apply("neg", positive), 0, positive)
+
+
+def _all_inputs() -> Value:
+    return sub(layout.index_values([65536], lambda i: i), 32768)
+
+
+def _table(x: Value, negative: Value, zero: int, positive: Value) -> Value:
+    other = where(apply("less", x, 0), negative, positive)
+    return cast(where(apply("equal", x, 0), zero, other), np.int16)
+
+
+def _times(a: Value, b: Value | int) -> Value:
+    return apply("mul_q15", a, b)
+
+
+def _fraction(number: float) -> int:
+    return round(number * 32768)
+
+
+def _exp_of_minus(size: Value, integer_bits: int) -> Value:
+    """A Taylor series around -1/8 for the last quarter, times a factor for each higher bit."""
+    point = 15 - integer_bits
+    quarter = 1 << point - 2
+    rest = sub(apply("and", apply("neg", size), quarter - 1), quarter)
+    x = add(mul(rest, 1 << integer_bits), _fraction(1 / 8))
+    square = _times(x, x)
+    higher = add(halved(_times(square, square), 2), _times(square, x))
+    series = add(x, halved(add(_times(higher, _fraction(1 / 3)), square), 1))
+    centre = _fraction(math.exp(-1 / 8))
+    result = saturated(add(_times(series, centre), centre))
+    quarters = add(rest, size)
+    for power in range(-2, min(integer_bits, 5)):
+        is_clear = apply("equal", apply("and", quarters, 1 << point + power), 0)
+        result = where(is_clear, result, _times(result, _fraction(math.exp(-(2.0**power)))))
+    return where(apply("less", 32 << point, size), 0, result) if integer_bits > 5 else result
+
+
+def _twice_reciprocal(fraction: Value) -> Value:
+    """2 / (1 + fraction) with two integer bits, by three turns of Newton's method."""
+    half = apply("shift_right", add(fraction, ONE + 1), 1)
+    x = add(_times(half, _fraction(-32 / 17 / 4)), _fraction(48 / 17 / 4))
+    for _ in range(3):
+        x = add(x, mul(_times(x, sub(8192, _times(half, x))), 4))
+    return x

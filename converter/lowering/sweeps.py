@@ -1,0 +1,76 @@
+"""How a window moves along each axis, by TFLite's rules for padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...kernels_cl.geometry import Geometry
+from ..errors import InvalidModel, Unsupported
+from ..ir import layout
+from ..ir.values import Value
+from .op import checked_shape
+
+SAME, VALID = 0, 1  # as in the schema
+
+
+@dataclass(frozen=True)
+class Sweep:
+    window: int
+    output: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def span(self) -> int:
+        """The length, with padding, that the windows cover."""
+        return (self.output - 1) * self.stride + self.reach if self.output else 0
+
+
+def sweeps(
+    sizes: Sequence[int],
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: int,
+) -> list[Sweep]:
+    if min([*window, *strides, *dilations], default=1) < 1:
+        raise InvalidModel("its window, strides and dilations must be positive")
+    if padding not in (SAME, VALID):
+        raise Unsupported("its padding is neither SAME nor VALID")
+    result = []
+    for size, taps, step, gap in zip(sizes, window, strides, dilations):
+        reach = (taps - 1) * gap + 1
+        count = -(-size // step) if padding == SAME else (size - reach + step) // step
+        if count < 0:
+            raise InvalidModel(f"its window of {reach} is larger than the image, of {size}")
+        before = max(0, (count - 1) * step + reach - size) // 2
+        result.append(Sweep(taps, count, step, gap, before))
+    checked_shape([sweep.span for sweep in result])
+    return result
+
+
+def geometry_of(down: Sweep, across: Sweep) -> Geometry:
+    return Geometry(
+        (down.window, across.window),
+        (down.output, across.output),
+        (down.stride, across.stride),
+        (down.dilation, across.dilation),
+        (down.before, across.before),
+    )
+
+
+def windows_along(value: Value, axis: int, sweep: Sweep) -> Value:
+    """Replaces an axis by (window's position, position in the window), padding with zeros."""
+    after = max(0, sweep.span - sweep.before - value.shape[axis])
+    return layout.remap(
+        layout.pad_axis(value, axis, sweep.before, after),
+        axis,
+        (sweep.output, sweep.window),
+        lambda start, tap: start * sweep.stride + tap * sweep.dilation,
+    )
