@@ -13,7 +13,8 @@ from .family import Coordinates, Family
 from .functions import starting_value
 from .geometry import Geometry
 from .grid import Axis, Tile
-from .index import Index, unflatten
+from .index import Index, flatten, unflatten
+from .schedules import PACKED_CHANNELS
 
 AnyOf = Callable[[int], Index]
 _MOST_EDGE_CASES = 3
@@ -106,6 +107,27 @@ class ConvFamily(ProductFamily):
     def accumulator(self) -> DType:
         types = {"float": np.float32, "long": np.int64}
         return np.dtype(types.get(self.schedule.arithmetic, np.int32))
+
+    @property
+    def prefetches(self) -> bool:
+        """Large weights come from main memory, and each block is used for too short a time."""
+        return self.schedule.serial and self.schedule.weights_outermost
+
+    def weights_to_prefetch(
+        self, group: Index, block: Index, place: Sequence[Tile], ky: Index, kx: Index, c: Index
+    ) -> Index:
+        """The first tiles of a block each fetch a part of the next block, a little at each step."""
+        s, packed = self.schedule, PACKED_CHANNELS[self.schedule.arithmetic]
+        steps = (*self.geometry.window, self.image[4] // max(s.depth, packed))
+        width = s.lanes * s.vectors * max(s.depth, packed)
+        block_size, blocks = math.prod(steps) * width, -(-self.outputs // (s.lanes * s.vectors))
+        counts = [axis.count for axis in self.pixel_axes]
+        if math.prod(counts) == 1:
+            return (group * blocks + block) * block_size + flatten((ky, kx, c), steps) * width + 512
+        parts = min(math.prod(counts), 4)
+        part = flatten([tile.number for tile in place], counts).clamp(0, parts - 1)
+        step = flatten((part, ky, kx, c), (parts, *steps))
+        return (group * blocks + block + 1) * block_size + step * -(-width // parts)
 
     @property
     def channel_unroll(self) -> int:

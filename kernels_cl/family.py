@@ -38,6 +38,8 @@ class Operands(Protocol):
 
     def read_result(self, at: Coordinates) -> Expression: ...
 
+    def prefetch(self, operand: int, position: Index) -> None: ...
+
 
 @dataclass(frozen=True)
 class Family:
@@ -155,6 +157,11 @@ class Body:
 
     def read_result(self, *at: Index | int) -> Expression:
         return self._operands.read_result(at)
+
+    def prefetch(self, operand: int, position: Index) -> str:
+        """A hint, so the flat position may lie past the operand's end."""
+        self._operands.prefetch(operand, position)
+        return ""
 
     def store(self, result: Expression, *at: Index | int) -> str:
         self._operands.store(result, at)

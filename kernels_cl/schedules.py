@@ -168,7 +168,7 @@ def _tile_cycles(problem: ConvProblem, lanes: int, pixels: int, vectors: int) ->
     products, loads = pixels * vectors, pixels + vectors
     straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % pixels
     return count * (
-        (max(products / 2, loads / 1.7, 4) + 0.02 * loads + 0.15) * problem.terms
+        (max(products / 2, loads / 1.7, 4.6) + 0.02 * loads + 0.15 * vectors) * problem.terms
         + (2 * pixels if straddles_rows else 0)
     )
 

@@ -60,7 +60,7 @@ class Access:
         self._result, self._call = result, call
         self.trace = Trace()
 
-    # These three are what a template sees.
+    # These four are what a template sees.
 
     def read(self, operand: int, at: Coordinates) -> Expression:
         assert self._call is not None
@@ -80,6 +80,12 @@ class Access:
         name = self.source.fresh_name("held")
         self.source.statement(f"const {type_name(loaded.dtype, loaded.lanes)} {name} = {loaded};")
         return replace(loaded, text=name)
+
+    def prefetch(self, operand: int, position: Index) -> None:
+        assert self._call is not None
+        value = self._call.operands[operand]
+        if value in self._places:
+            self._pointers.prefetch(self._places[value], position)
 
     def write(self, position: Index, value: Expression, beyond: Index | int = 0) -> None:
         storage = self._places[self._result]

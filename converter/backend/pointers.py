@@ -77,6 +77,10 @@ class Pointers:
             line = f"*({_at(pointer, address)}) = {text};"
         self._source.statement(line)
 
+    def prefetch(self, storage: Storage, address: Index) -> None:
+        if isinstance(storage.buffer, Buffer) and storage.is_dense and not _is_image(storage):
+            self._source.statement(f"PREFETCH({_at(self._pointer(storage, False), address)});")
+
     def _pointer(self, storage: Storage, is_written: bool) -> str:
         if isinstance(storage.buffer, Scratch):
             return storage.buffer.name

@@ -1,12 +1,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "loaded.h"
 #include "programs.h"
 #include "shapes.h"
 
-enum { SHADOW_ALIGNMENT = 128 };
+enum { SHADOW_ALIGNMENT = 128, HUGE_PAGE = 2 << 20 };
 
 // Never NULL for an empty array, so that NULL means failure.
 #define NEW_ARRAY(pointer, count) ((pointer) = calloc((count) + 1, sizeof *(pointer)))
@@ -54,8 +55,19 @@ static bool create_buffer(Loaded *loaded, int32_t index, Error *error) {
     if (device->is_cpu) return wrap_host_image(loaded, index, shadow, error);
     // Mali and its like copy what USE_HOST_PTR gives them, but share what they allocate.
     if (device->has_unified_memory) flags |= CL_MEM_ALLOC_HOST_PTR;
+  } else if (device->is_cpu && memory->kind != MEMORY_LOAD_ONLY && memory->size >= HUGE_PAGE / 2) {
+    // Kernels stream through weights and the arena, and small pages would interrupt prefetching.
+    void *pages;
+    size_t size = (memory->size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    if (posix_memalign(&pages, HUGE_PAGE, size)) return FAIL_NO_MEMORY(error);
+#ifdef MADV_HUGEPAGE
+    madvise(pages, size, MADV_HUGEPAGE);
+#endif
+    buffer->shadow = pages;
+    flags |= CL_MEM_USE_HOST_PTR;
   }
-  buffer->handle = device->cl.CreateBuffer(device->context, flags, memory->size, NULL, &status);
+  void *host = flags & CL_MEM_USE_HOST_PTR ? buffer->shadow : NULL;
+  buffer->handle = device->cl.CreateBuffer(device->context, flags, memory->size, host, &status);
   return cl_ok(status, "clCreateBuffer", error);
 }
 

@@ -28,6 +28,9 @@
 
   w = [[weights(v, term) for v in vectors] for term in range(depth // packed)]
 %>
+    % if op.prefetches:
+    ${k.prefetch(1, op.weights_to_prefetch(group.start, block.number, place, ky, kx, c))}
+    % endif
     % for p, (image, y, x) in enumerate(pixels):
 <%
   at = (image, op.tap(0, y, ky), op.tap(1, x, kx), group.start, c * depth + lane(depth))

@@ -13,6 +13,7 @@
 #define PRAGMA(text) _Pragma(#text)
 // PoCL would otherwise compile a kernel's body once for each of its three entry points.
 #define APART __attribute__((noinline))
+#define PREFETCH(p) __builtin_prefetch(p, 0, 2)
 #define ROLLED PRAGMA(clang loop unroll(disable) vectorize(disable) interleave(disable))
 #define UNROLL(count) PRAGMA(clang loop unroll_count(count) vectorize(disable) interleave(disable))
 % for kind in "char uchar short ushort int uint long ulong float".split():
@@ -27,6 +28,7 @@ typedef ${kind}${n} __attribute__((aligned(sizeof(${kind})), may_alias)) loose_$
 #define STORE(space, type, n, x, p) (*(space loose_${"##"}type${"##"}n *)(p) = (x))
 #else
 #define APART
+#define PREFETCH(p)
 #define ROLLED
 #define UNROLL(count)
 #define CONVERT(type, x) convert_${"##"}type(x)

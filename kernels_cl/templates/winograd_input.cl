@@ -21,6 +21,9 @@
   ${vector} between[${size}][${size}];
   % for j in k.loop("j", size, 1 if s.serial else size):
     ${transform([k.read_padded((image, op.tap(0, y, i), op.tap(1, column.start, j), c), op.image[:3]).vector(s.lanes) for i in range(size)])}
+    % for i in range(size) if s.serial else ():
+    ${k.prefetch(0, ((image * op.image[1] + op.tap(0, y, i)) * op.image[2] + op.tap(1, column.start + 1, j)) * op.image[3] + channels.start)}
+    % endfor
     % for i in range(size):
     between[${i}][${j}] = r${i};
     % endfor

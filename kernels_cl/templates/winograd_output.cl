@@ -21,6 +21,9 @@
   ${vector} between[${op.tile}][${size}];
   % for j in k.loop("j", size, 1 if s.serial else size):
     ${transform([k.read(0, image, y, column.start, i * size + j, c).vector(s.lanes) for i in range(size)])}
+    % for i in range(size) if s.serial else ():
+    ${k.prefetch(0, ((row.start * op.tiles[2] + column.start + 1) * size * size + i * size + j) * op.result[3] + channels.start)}
+    % endfor
     % for i in range(op.tile):
     between[${i}][${j}] = r${i};
     % endfor
