@@ -40,7 +40,10 @@ def embed_plan(content: bytes, encoded: bytes) -> bytes:
     offsets = _absolute_offsets(root)
     if not offsets and len(original) <= _FLATBUFFER_LIMIT < len(front) + len(original):
         raise LiteclError("with its plan the model would pass the 2 GB limit of a flatbuffer")
-    return b"".join([front, *_shifted(original, offsets | _zip_offsets(original), len(front))])
+    converted = b"".join([front, *_shifted(original, offsets | _zip_offsets(original), len(front))])
+    if offsets and original_of(converted) != original:
+        raise InvalidModel("the model is damaged: one of its file offsets overlaps another field")
+    return converted
 
 
 def original_of(content: bytes) -> bytes:
@@ -186,16 +189,19 @@ class _Front:
 
 def _absolute_offsets(root: Table) -> dict[int, str]:
     """Where the model counts from the start of the file, with each field's struct format."""
-    fields: list[tuple[Table, int]] = [
-        (buffer, BufferField.OFFSET) for buffer in root.tables(ModelField.BUFFERS)
-    ]
+    buffers = root.tables(ModelField.BUFFERS)
     operators = _in_subgraphs(root, SubgraphField.OPERATORS)
-    fields += [(op, OperatorField.LARGE_OPTIONS_OFFSET) for op in operators]
-    size = len(root.buffer.content)
+    fields: list[tuple[Table, int, int]] = [
+        *((buffer, BufferField.DATA, BufferField.OFFSET) for buffer in buffers),
+        *(
+            (op, OperatorField.CUSTOM_OPTIONS, OperatorField.LARGE_OPTIONS_OFFSET)
+            for op in operators
+        ),
+    ]
     return {
-        table.field(slot) or 0: "<Q"
-        for table, slot in fields
-        if 1 < table.number(slot, "Q") <= size
+        table.field(offset) or 0: "<Q"
+        for table, inline, offset in fields
+        if table.field(inline) is None and 1 < table.number(offset, "Q") <= len(root.buffer.content)
     }
 
 

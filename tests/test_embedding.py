@@ -93,3 +93,11 @@ def test_the_plan_of_a_reserialised_model_is_replaced():
     assert read_model(converted).metadata[METADATA_NAME] == b"new"
     before, after = parse(reserialised), parse(converted)
     assert (len(after.metadata), len(after.buffers)) == (len(before.metadata), len(before.buffers))
+
+
+def test_an_offset_that_is_not_in_use_is_left_alone():
+    """Found by mutation: a damaged table's offset field may be the bytes of another field."""
+    model = parse(plain())
+    model.buffers[model.subgraphs[0].tensors[1].buffer].offset = 40
+    original = serialize(model)
+    assert embed_plan(original, b"plan").endswith(original)
