@@ -192,7 +192,7 @@ def test_operations_without_a_tflite_twin(tmp_path, operation):
     assert_all_pass(cases_of(tmp_path, text), "spec")
 
 
-def test_nnapi_saturates_casts_rounds_quotients_down_and_compares_real_values(tmp_path):
+def test_where_nnapi_and_tflite_differ_nnapi_holds(tmp_path):
     cases = cases_of(
         tmp_path,
         """
@@ -206,9 +206,12 @@ def test_nnapi_saturates_casts_rounds_quotients_down_and_compares_real_values(tm
         case("DIV", [(INT, "{2}", [-7, 7]), (INT, "{1}", [2])], (INT, "{2}", [-4, 3]), 0)
         bytes_of = lambda scale, values: (BYTE, "{2}, %s, 0" % scale, values)
         case("LESS", [bytes_of(2, [3, 4]), bytes_of(.5, [13, 16])], ("TENSOR_BOOL8", "{2}", [1, 0]))
+        w = Parameter("w", "TENSOR_QUANT8_SYMM", "{1, 2}, 0.5, 0", [0, 2])
+        row, result = ("TENSOR_FLOAT32", "{1, 2}", [127, 2.75]), ("TENSOR_FLOAT32", "{1, 1}", [3])
+        case("FULLY_CONNECTED", [row], result, w, [0.0], 0)
         """,
     )
-    assert_all_pass(cases, "spec_CAST spec_DIV spec_LESS")
+    assert_all_pass(cases, "spec_CAST spec_DIV spec_LESS spec_FULLY_CONNECTED")
 
 
 @pytest.mark.parametrize(

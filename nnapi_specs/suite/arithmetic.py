@@ -82,7 +82,7 @@ def _cast(s: Sketch, target: str) -> None:
 
 def _casts() -> Iterator[Recipe]:
     targets = {
-        "float32": "int32 int64 bool float16 plain_uint8 plain_int16 complex64",
+        "float32": "int32 int64 bool float16 plain_uint8 plain_int16",
         "int32": "float32 int64 bool plain_int8",
         "int64": "float32 int32",
         "bool": "float32 int32",

@@ -118,9 +118,20 @@ def scaled_bias(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor | Non
     return bias
 
 
+def _rounded_rows(c: Call, rows: Tensor) -> Tensor:
+    """Each row on a grid of 127 steps each side of zero."""
+    largest = c.add("REDUCE_MAX", c.add("ABS", rows), [1], keep_dims=True)
+    step = c.add("MAXIMUM", c.add("DIV", largest, 127.0), float(np.finfo(np.float32).tiny))
+    return c.add("MUL", c.add("ROUND", c.add("DIV", rows, step)), step)
+
+
 def _fully_connected(c: Call) -> Tensor:
-    bias = scaled_bias(c[0], c[1], c.optional(2))
-    return c.finish("FULLY_CONNECTED", c[0], c[1], bias, fused_activation_function=c.activation(3))
+    x, weights = c[0], c[1]
+    if weights.element.scales and not x.element.scales:
+        # ONE's hybrid form rounds its input to 8 bits, and its specs expect that error.
+        x = _rounded_rows(c, c.reshaped(x, (x.value.size // weights.shape[1], weights.shape[1])))
+    bias = scaled_bias(x, weights, c.optional(2))
+    return c.finish("FULLY_CONNECTED", x, weights, bias, fused_activation_function=c.activation(3))
 
 
 def _batch_matmul(c: Call) -> Tensor:
