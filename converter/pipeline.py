@@ -6,6 +6,7 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..kernels_cl.schedules import Problem
 from ..kernels_cl.targets import TARGETS
 from .backend.scheduler import Scheduler
 from .backend.variant import compile_variant
@@ -34,6 +35,8 @@ class Options:
     input_shapes: tuple[Mapping[int, Mapping[int, Shape]], ...] = ()
     # Tuned schedules, by problem.
     schedules: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    # If given, the conversion adds to it each problem that it schedules, by key.
+    problems_met: dict[str, Problem] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,10 @@ def scheduler_for(target: str, options: Options) -> Scheduler:
     chosen = replace(TARGETS[target], compute_units=options.compute_units)
     if chosen.serial:
         chosen = replace(chosen, lanes=options.vector_width)
-    return Scheduler(chosen, options.precision, options.schedules)
+    scheduler = Scheduler(chosen, options.precision, options.schedules)
+    if options.problems_met is not None:
+        scheduler.problems = options.problems_met
+    return scheduler
 
 
 def _entry_shapes(graph: Subgraph, options: Options) -> list[Shapes]:

@@ -22,6 +22,9 @@ def convert(
     input_shape: InputShapes | None = None,
     device: str | None = None,
     require_full: bool = False,
+    tune: bool = False,
+    tune_seconds: float | None = None,
+    tuning_records: PathLike | None = None,
 ) -> ConversionResult:
     """Adds a plan of OpenCL kernels to a model, and writes it to `output` if that is given.
 
@@ -31,6 +34,8 @@ def convert(
     input_shape: such as `{"image": (1, 224, 224, 3)}`; a list of those makes several variants.
     device: "cpu", "gpu" or part of the name of the device that "auto" stands for.
     require_full: raise, and write nothing, if any operator would stay on the CPU.
+    tune: measure schedules on the device, for `tune_seconds` (60 by default; it implies `tune`).
+    tuning_records: the file that tuning adds to; without `tune`, its schedules are only used.
 
     Raises LiteclError on bad input.
     """
@@ -39,6 +44,7 @@ def convert(
     from .settings import Request
 
     request = Request.parse(target, precision, input_shape, device)
+    request = request.with_tuning(tune, tune_seconds, tuning_records)
     conversion = convert_source(model, output, request, leave_opencl_unstarted=True)
     if require_full:
         summary.require_full(conversion.plan)
@@ -54,6 +60,9 @@ def load_delegate(
     input_shape: InputShapes | None = None,
     device: str | None = None,
     require_full: bool = False,
+    tune: bool = False,
+    tune_seconds: float | None = None,
+    tuning_records: PathLike | None = None,
     trust_plan: bool = True,
     cache: bool = True,
     options: Mapping[str, object] | None = None,
@@ -61,7 +70,8 @@ def load_delegate(
     """A delegate for `Interpreter(model, experimental_delegates=[...])`, in any TFLite runtime.
 
     A plain model is converted, with the keywords of `convert`, and again after a resize. A
-    converted model runs its own plan, unless `target`, `precision` or `input_shape` is given.
+    converted model runs its own plan, unless `target`, `precision`, `input_shape` or a tuning
+    keyword is given.
 
     trust_plan: False ignores the model's own plan, which is a program.
     cache: False neither reads nor writes the cache of conversions.
@@ -75,6 +85,7 @@ def load_delegate(
     from .settings import Request
 
     request = Request.parse(target, precision, input_shape, device)
+    request = request.with_tuning(tune, tune_seconds, tuning_records)
     with naming(model):
         provider = PlanProvider(
             read_source(model),

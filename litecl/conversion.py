@@ -6,11 +6,13 @@ import dataclasses
 from pathlib import Path
 
 from .converter.embedding import original_of
+from .converter.errors import LiteclError
 from .converter.pipeline import Conversion, convert_model
 from .converter.reader import read_model
 from .files import ModelSource, PathLike, check_output, naming, read_source, write_atomically
 from .results import ConversionResult
-from .settings import Request, resolve
+from .settings import Request
+from .tuning import tune, with_records
 
 
 def convert_source(
@@ -19,13 +21,22 @@ def convert_source(
     request: Request,
     *,
     leave_opencl_unstarted: bool = False,
+    interactive: bool = False,
 ) -> Conversion:
-    """Checks that `output` can be written, but writes nothing."""
+    """Checks that `output` can be written, but writes nothing except tuning records."""
     with naming(source):
         model = read_model(original_of(read_source(source)))
         if output is not None:
             check_output(output, source)
-        settings = resolve(request, leave_opencl_unstarted=leave_opencl_unstarted)
+            if (
+                request.tuning_records
+                and request.tuning_records.resolve() == Path(output).resolve()
+            ):
+                raise LiteclError(f"cannot write {output}: it is the file of tuning records")
+        if request.tune_seconds:
+            settings = tune(model, request, interactive=interactive)
+        else:
+            settings = with_records(request, leave_opencl_unstarted=leave_opencl_unstarted)
         return convert_model(model.content, settings.options(model))
 
 

@@ -41,9 +41,13 @@ def cached_plan(content: bytes, recipe: object, make: Callable[[], bytes]) -> by
     return plan
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("LITECL_CACHE_DIR") or platformdirs.user_cache_dir("litecl"))
+
+
 def _private_folder() -> Path | None:
     """A plan is code, so nobody else may be able to put one there."""
-    root = Path(os.environ.get("LITECL_CACHE_DIR") or platformdirs.user_cache_dir("litecl"))
+    root = cache_root()
     folder = root / "plans"
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)

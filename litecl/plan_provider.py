@@ -14,8 +14,10 @@ from .converter.graph import Model, Shape
 from .converter.plan import Plan, Variant
 from .converter.plan_encoding import decode_plan, encode_plan
 from .delegate import loader
+from .delegate.devices import require_device
 from .plan_cache import cached_plan
 from .settings import Request, Settings, resolve
+from .tuning import tune, with_records
 
 
 class PlanProvider:
@@ -35,8 +37,9 @@ class PlanProvider:
         self._cache = cache
         own = embedded_plan(content)
         asks_for_another = request.targets or request.precision or request.input_shapes
+        is_tuned = request.tune_seconds or request.tuning_records
         self._plan: Plan | None = None
-        if own is not None and trust_plan and not asks_for_another:
+        if own is not None and trust_plan and not (asks_for_another or is_tuned):
             self._plan = _decode_own(own, replace_unreadable_plan)
         self.is_embedded = self._plan is not None
         self.encoded = own if own and self.is_embedded else self._convert()
@@ -83,14 +86,18 @@ class PlanProvider:
         return self._obtain((settings, subgraph, claims, shapes), make)
 
     def _convert(self) -> bytes:
-        settings = resolve(self.request)
+        request = self.request
+        settings = resolve(request) if request.tune_seconds else with_records(request)
 
         def make() -> bytes:
             from .converter.pipeline import convert_model
 
-            self._plan = convert_model(self.model.content, settings.options(self.model)).plan
+            chosen = tune(self.model, request) if request.tune_seconds else settings
+            self._plan = convert_model(self.model.content, chosen.options(self.model)).plan
             return encode_plan(self._plan)
 
+        if request.tune_seconds:  # tuned on first use, for this device
+            return self._obtain((settings, request, require_device(request.device)[0]), make)
         return self._obtain(settings, make)
 
     def _settings_for_resizing(self, subgraph: int) -> Settings:

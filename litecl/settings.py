@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .choices import PRECISIONS, TARGETS
+from .choices import PRECISIONS, TARGETS, TUNE_SECONDS
 from .converter.errors import LiteclError
 from .converter.graph import Model
 from .delegate import devices
@@ -29,6 +31,8 @@ class Request:
     precision: str | None = None
     input_shapes: tuple[NamedShape, ...] = ()
     device: str | None = None
+    tune_seconds: float | None = None  # None means no tuning
+    tuning_records: Path | None = None
 
     @classmethod
     def parse(
@@ -45,6 +49,16 @@ class Request:
             _check_choice("precision", precision, PRECISIONS)
         return cls(targets, precision, parse_input_shapes(input_shape), device)
 
+    def with_tuning(
+        self, tune: bool, seconds: float | None, records: str | os.PathLike[str] | None
+    ) -> Request:
+        if seconds is None:
+            seconds = TUNE_SECONDS if tune else None
+        elif not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+            raise LiteclError(f"tune_seconds must be a positive number, not {seconds!r}")
+        path = None if records is None else Path(records)
+        return replace(self, tune_seconds=seconds, tuning_records=path)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -54,6 +68,7 @@ class Settings:
     precision: str
     cpu_geometry: tuple[int, int]  # the vector width and the compute units
     input_shapes: tuple[NamedShape, ...]
+    schedules: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
 
     def options(self, model: Model) -> Options:
         from .converter.pipeline import Options
@@ -64,6 +79,7 @@ class Settings:
             vector_width=self.cpu_geometry[0],
             compute_units=self.cpu_geometry[1],
             input_shapes=variants_for(model, self.input_shapes),
+            schedules=self.schedules,
         )
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..choices import TUNE_SECONDS
 from ..terminal import complain, format_bytes, print_json, say
-from .shared import add_model_arguments, request_from
+from .shared import add_model_arguments, positive_number, request_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="exit 1, and write nothing, if any operator would stay on the CPU",
     )
+    add("--tune", action="store_true", help="measure schedules on the device, and keep the fastest")
+    add(
+        "--tune-seconds",
+        type=positive_number,
+        metavar="N",
+        help=f"tune for this long (default: {TUNE_SECONDS}); Ctrl-C stops sooner",
+    )
+    add(
+        "--tuning-records",
+        type=Path,
+        metavar="FILE",
+        help="the file that tuning adds to; without --tune, use its schedules with no device",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     from ..files import default_output
 
     output = args.output or default_output(args.model)
-    conversion = convert_source(args.model, output, request_from(args))
+    request = request_from(args).with_tuning(args.tune, args.tune_seconds, args.tuning_records)
+    conversion = convert_source(args.model, output, request, interactive=True)
     result = summary.summarize(conversion.plan, conversion.content)
     falls_short = args.require_full and bool(result.left_on_cpu)
     if not falls_short:

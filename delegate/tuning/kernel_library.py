@@ -1,0 +1,80 @@
+"""Builds each distinct kernel once, however many trial plans hold it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+
+from ...converter.graph import Subgraph
+from ...converter.plan import MemoryKind, Stage, Variant
+from ...kernels_cl.program import program_text
+from ...kernels_cl.targets import TARGETS
+from ..replay import Replay
+
+_KERNEL = re.compile(r"^kernel void (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
+
+
+def kernel_sources(program: str) -> dict[str, str]:
+    """Each kernel with its own tables and functions, by name, and with NAME for that name."""
+    sources, start = {}, 0
+    for kernel in _KERNEL.finditer(program):
+        text, name = program[start : kernel.end()], re.compile(rf"\b{kernel[1]}(?!\d)")
+        first = re.search(rf"^(__attribute__\(\(reqd_|.*{name.pattern})", text, re.MULTILINE)
+        assert first is not None
+        sources[kernel[1]] = name.sub("NAME", text[first.start() :])
+        start = kernel.end()
+    return sources
+
+
+class KernelLibrary:
+    def __init__(self) -> None:
+        self.programs: list[cl.Program] = []
+        self._places: dict[str, tuple[int, str]] = {}
+
+    def link(self, variant: Variant, context: cl.Context) -> dict[str, tuple[int, str]]:
+        """For each of the variant's kernels, its program here and its name there."""
+        sources = {k: v for text in variant.programs for k, v in kernel_sources(text).items()}
+        missing = [text for text in dict.fromkeys(sources.values()) if text not in self._places]
+        most = TARGETS[variant.target].kernels_per_program
+        for start in range(0, len(missing), most):
+            self._build(missing[start : start + most], context)
+        return {name: self._places[text] for name, text in sources.items()}
+
+    def _build(self, sources: list[str], context: cl.Context) -> None:
+        names = {text: f"trial_{number}" for number, text in enumerate(sources)}
+        text = program_text([source.replace("NAME", name) for source, name in names.items()])
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = cl.Program(context, text).build(["-cl-std=CL1.2"], cache_dir=False)
+        self._places |= {source: (len(self.programs), name) for source, name in names.items()}
+        self.programs.append(program)
+
+
+class LibraryReplay(Replay):
+    """Takes its kernels from a library. Its memory starts as NaN, so stale results cannot pass."""
+
+    def __init__(
+        self, variant: Variant, subgraph: Subgraph, device: cl.Device, library: KernelLibrary
+    ) -> None:
+        super().__init__(replace(variant, programs=(), load_stages=()), subgraph, device, True)
+        places = library.link(variant, self._context)
+        self._programs = library.programs
+
+        def linked(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+            return tuple(
+                replace(stage, program=places[stage.kernel][0], kernel=places[stage.kernel][1])
+                for stage in stages
+            )
+
+        partitions = tuple(replace(x, stages=linked(x.stages)) for x in variant.partitions)
+        self.variant = replace(variant, partitions=partitions)
+        for stage in linked(variant.load_stages):
+            self.launch(stage)
+        for index, memory in enumerate(variant.memories):
+            if memory.kind in (MemoryKind.ARENA, MemoryKind.OUTPUT):
+                self._put(index, 0, np.full(memory.size, 0xFF, np.uint8))
+        self.queue.finish()

@@ -1,0 +1,75 @@
+"""Decides what each round tries."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+from ...kernels_cl.candidates import SearchSpace, candidates
+from ...kernels_cl.schedules import Problem
+from ...kernels_cl.targets import Schedule
+from .attribution import Effect
+from .trials import Timing, Trial
+
+_NEGLIGIBLE = 0.002  # of the model's time
+# These weigh against a move's mean gain, which is the logarithm of a ratio of times.
+_PER_RANK, _PER_REPEAT, _CHANCE = 0.002, 0.01, 0.01
+
+
+class Proposer:
+    """A move that paid on one problem is tried early on the others of its kind."""
+
+    def __init__(self, space: SearchSpace) -> None:
+        self._space = space
+        self._tried: dict[str, set[Schedule]] = defaultdict(set)
+        self._gains: dict[Hashable, list[float]] = defaultdict(list)
+        self._moves: dict[str, Hashable] = {}
+        self._random = random.Random()  # so that a second run tries other things
+
+    def propose(self, best: Trial, timing: Timing, most: int) -> dict[str, Schedule]:
+        """Slowest first, and at most one problem of a stage, so that its effect can be told."""
+        seconds: dict[str, float] = defaultdict(float)
+        neighbours: dict[str, set[str]] = defaultdict(set)
+        for stage in timing.stages:
+            for key in stage.problems:
+                seconds[key] += stage.seconds / len(stage.problems)
+                neighbours[key].update(stage.problems)
+        least = _NEGLIGIBLE * sum(seconds.values())
+        worth = {key: s / (1 + len(self._tried[key])) for key, s in seconds.items() if s >= least}
+        changes: dict[str, Schedule] = {}
+        self._moves = {}
+        for key in sorted(worth, key=lambda key: -worth[key]):
+            is_free = len(changes) < most and neighbours[key].isdisjoint(changes)
+            if is_free and (schedule := self._next(key, best.problems[key], best.schedules[key])):
+                changes[key] = schedule
+        return changes
+
+    def learn(self, effect: Effect) -> None:
+        for key in effect.changed & self._moves.keys():
+            gain = math.log(effect.before / effect.after) if effect.before and effect.after else 0
+            self._gains[self._moves[key]].append(max(-0.5, min(gain, 0.5)))
+
+    def _next(self, key: str, problem: Problem, best: Schedule) -> Schedule | None:
+        tried, repeats = self._tried[key], Counter(self._moves.values())
+        tried.add(best)
+        scores = {}
+        for rank, schedule in enumerate(candidates(problem, best, self._space)):
+            if schedule not in tried:
+                move = _move(problem, best, schedule)
+                gain = sum(self._gains[move]) / (len(self._gains[move]) + 1)
+                penalty = _PER_RANK * rank + _PER_REPEAT * repeats[move]
+                scores[schedule] = gain - penalty + _CHANCE * self._random.random()
+        if not scores:
+            return None
+        chosen = max(scores, key=scores.__getitem__)
+        tried.add(chosen)
+        self._moves[key] = _move(problem, best, chosen)
+        return chosen
+
+
+def _move(problem: Problem, old: Schedule, new: Schedule) -> Hashable:
+    if old.serial != new.serial:
+        return type(problem), new.serial
+    return type(problem), new.serial, frozenset(vars(new).items() - vars(old).items())

@@ -1,0 +1,179 @@
+"""The search: each round tries one change to many problems at once, and keeps those that pay.
+
+Building a program costs as much as several kernels do, which is why changes travel together.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ...converter.errors import LiteclError
+from ...kernels_cl.candidates import SearchSpace, fits
+from ...kernels_cl.schedules import default_schedule
+from ...kernels_cl.targets import TARGETS, Schedule, Target
+from ..devices import DeviceInfo
+from .attribution import effects
+from .proposals import Proposer
+from .trials import Bench, Rejected, Timing, Trial
+
+_LEAST_GAIN = 0.03  # in the stages that a change touches
+_CLOCK_NOISE = 0.02
+_RACE_SECONDS, _LAST_RACE_SECONDS = 0.4, 2.0
+_MOST_CHANGES = 32
+_ROUND_IN_CHANGES = 12  # what a round costs however little it changes
+
+Schedules = Mapping[str, Schedule]
+
+
+@dataclass(frozen=True)
+class Progress:
+    schedules: Schedules  # the best so far, for each problem of the model
+    speedup: float  # over the schedules that the search began with
+    tried: int
+    rejected: int
+
+
+def search_space(target: Target, precision: str, device: DeviceInfo, width: int) -> SearchSpace:
+    """Only a CPU is offered the CPU's style, whose few long work-items can hang a GPU."""
+    styles = [target]
+    if target.serial:
+        styles.append(TARGETS["gpu"])
+    elif device.target == "cpu":
+        styles.append(replace(TARGETS["cpu"], lanes=width, compute_units=target.compute_units))
+    halves = precision == "fp16" and device.half_arithmetic
+    return SearchSpace(tuple(styles), device.largest_work_group, device.images, halves)
+
+
+class Search:
+    def __init__(self, bench: Bench, space: SearchSpace, seconds: float) -> None:
+        self._bench, self._space = bench, space
+        self._seconds, self._began = seconds, time.monotonic()
+        self._proposer = Proposer(space)
+        self._speedup, self._tried, self._rejected = 1.0, 0, 0
+        self._seconds_each = 0.0
+        self._best: Trial
+        self._timing: Timing
+
+    def run(self, known: Schedules) -> Iterator[Progress]:
+        """Starts from the known schedules, and reports after each round. Each report is usable."""
+        defaults = self._begin(known)
+        first = self._best
+        yield self._progress()
+        if not first.problems:
+            return
+        self._round(self._differences(defaults))
+        for style in self._space.styles[1:]:
+            if style.serial != self._style(self._best.schedules).serial:
+                self._change_style(style)
+        yield self._progress()
+        while changes := self._proposer.propose(self._best, self._timing, self._affordable()):
+            self._round(changes)
+            yield self._progress()
+        if self._best is not first:
+            seconds = min(_LAST_RACE_SECONDS, self._seconds / 20)
+            before, after = self._bench.race([first, self._best], seconds)
+            self._speedup = before.seconds / after.seconds
+            if self._speedup < 1:
+                self._best, self._speedup = first, 1.0
+        yield self._progress()
+
+    def _begin(self, known: Schedules) -> Schedules:
+        try:
+            self._best = defaults = self._bench.trial({}, self._bench.target)
+        except Rejected as error:
+            raise LiteclError(f"the model does not run on this device: {error}") from None
+        self._note_cost(self._began, len(defaults.problems))
+        if self._differences({k: known[k] for k in known.keys() & defaults.problems.keys()}):
+            try:
+                self._best = self._bench.trial(known, self._bench.target)
+            except Rejected:  # as after a change of driver
+                self._rejected += 1
+        [self._timing] = self._bench.race([self._best], 0)
+        return defaults.schedules
+
+    def _change_style(self, style: Target) -> None:
+        """All at once, since neighbours fuse only if all of them are serial."""
+        schedules = {key: default_schedule(x, style) for key, x in self._best.problems.items()}
+        if style.serial or self._left() > 4 * self._seconds_each * len(schedules):
+            self._round({key: x for key, x in schedules.items() if fits(x, self._space)})
+
+    def _round(self, changes: Schedules) -> None:
+        if not changes or not self._affordable():
+            return
+        began = time.monotonic()
+        self._tried += len(changes)
+        if trial := self._valid_trial(changes):
+            self._keep_gains(trial)
+        self._note_cost(began, len(changes))
+
+    def _valid_trial(self, changes: Schedules) -> Trial | None:
+        """With as many of the changes as pass. Halving finds the others."""
+        trial, passed, waiting = None, {}, [list(changes)]
+        while waiting and self._left() > 0:
+            keys = waiting.pop()
+            more = {key: changes[key] for key in keys}
+            try:
+                trial = self._trial({**passed, **more})
+                passed.update(more)
+            except Rejected:
+                half = len(keys) // 2
+                waiting += [keys[half:], keys[:half]] if half else []
+                self._rejected += not half
+        return trial
+
+    def _keep_gains(self, trial: Trial) -> None:
+        changes = self._differences(trial.schedules)
+        self._timing, timing = self._race(trial)
+        winners: set[str] = set()
+        for effect in effects(self._timing, timing, changes):
+            self._proposer.learn(effect)
+            if effect.after < (1 - _LEAST_GAIN) * effect.before:
+                winners |= effect.changed
+        if not winners:
+            return
+        try:
+            if winners != changes.keys():
+                trial = self._trial({key: changes[key] for key in winners})
+        except Rejected:
+            return
+        # Some of many changes win by luck, so a second race must agree.
+        before, after = self._race(trial)
+        confirmed = effects(before, after, self._differences(trial.schedules))
+        gains = sum(x.after for x in confirmed) < (1 - _LEAST_GAIN) * sum(
+            x.before for x in confirmed
+        )
+        if gains and after.seconds <= (1 + _CLOCK_NOISE) * before.seconds:
+            self._best, self._timing = trial, after
+            self._speedup *= before.seconds / after.seconds
+
+    def _trial(self, changes: Schedules) -> Trial:
+        wanted = {**self._best.schedules, **changes}
+        return self._bench.trial(wanted, self._style(wanted))
+
+    def _race(self, trial: Trial) -> list[Timing]:
+        return self._bench.race([self._best, trial], min(_RACE_SECONDS, self._seconds / 100))
+
+    def _style(self, schedules: Schedules) -> Target:
+        """That of most of the schedules."""
+        serial = [schedule.serial for schedule in schedules.values()]
+        return max(self._space.styles, key=lambda style: serial.count(style.serial))
+
+    def _differences(self, schedules: Schedules) -> dict[str, Schedule]:
+        return {key: x for key, x in schedules.items() if x != self._best.schedules.get(key)}
+
+    def _note_cost(self, began: float, changes: int) -> None:
+        self._seconds_each = (time.monotonic() - began) / (changes + _ROUND_IN_CHANGES)
+
+    def _affordable(self) -> int:
+        """How many changes a round has time for."""
+        count = int(self._left() / max(self._seconds_each, 1e-6)) - _ROUND_IN_CHANGES
+        return max(0, min(count, _MOST_CHANGES))
+
+    def _left(self) -> float:
+        last_race = min(_LAST_RACE_SECONDS, self._seconds / 20)
+        return self._began + self._seconds - last_race - time.monotonic()
+
+    def _progress(self) -> Progress:
+        return Progress(self._best.schedules, self._speedup, self._tried, self._rejected)
