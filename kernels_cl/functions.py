@@ -36,6 +36,7 @@ _ANY_TYPE = {
 _FLOAT = {
     "div": "{0} / {1}",
     "floor_div": "floor(lc_divide{n}({0}, {1}))",
+    "fma": "fma({0}, {1}, {2})",
     "floor_mod": "lc_floor_mod{n}({0}, {1})",
     "abs": "fabs({0})",
     "round": "rint({0})",

@@ -45,6 +45,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "floor_div": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
     "floor_mod": np.mod,
+    "fma": lambda a, b, c: a.astype(np.float64) * b + c,
     "from_half": np.asarray,
     "less": np.less,
     "less_equal": np.less_equal,

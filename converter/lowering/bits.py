@@ -41,7 +41,7 @@ def part_of(value: Value, dtype: DType, position: Value | int) -> Value:
 
 
 def joined(parts: Sequence[Value], dtype: DType) -> Value:
-    """The wider elements that these make when laid side by side."""
+    """The wider elements that these make when laid side by side. Any bytes left over are 0."""
     shifted = [
         apply("shift_left", cast(_bits(part), _unsigned(dtype)), 8 * part.dtype.itemsize * number)
         for number, part in enumerate(parts)

@@ -45,6 +45,8 @@ def product(
     output, weights = op.operator.outputs[0], quantization.parameters_of(op.tensor(second))
     if weights.scale.size > 1 and weights.axis != channel_axis:
         raise Unsupported("its weights are not quantized along the output channels")
+    if "CONV" in op.name and op[second].dtype == np.int8:
+        quantization.symmetric(op[second], op.tensor(second))
     x, x_bound = quantization.centered(image, op.tensor(first))
     w, w_bound = quantization.centered(op[second], op.tensor(second))
     sums = multiply(x, w, (x_bound, w_bound))

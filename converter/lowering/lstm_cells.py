@@ -181,7 +181,7 @@ class IntegerCell(_Cell):
 
     def _steps(self, clip: float, number: int) -> int:
         largest = np.iinfo(self.op[number].dtype).max
-        return int(min(np.float32(clip) / self._scale(number), largest)) if clip > 0 else 0
+        return int(min(float(np.float32(clip) / self._scale(number)), largest)) if clip > 0 else 0
 
     def _bytes(self, number: int) -> Value:
         if self.op.tensor(number).type != "INT8":

@@ -133,8 +133,20 @@ def strided_slice(op: Op) -> Value:
     options, value = op.options("StridedSlice"), op[0]
     begins = op.ints(1)
     ends, steps = op.ints(2, len(begins)), op.ints(3, len(begins))
-    if 0 in steps or options.ellipsisMask & (options.ellipsisMask - 1):
-        raise InvalidModel("it has a stride of 0 or several ellipses")
+    masks = [
+        getattr(options, f"{name}Mask")
+        for name in ("begin", "end", "ellipsis", "newAxis", "shrinkAxis")
+    ]
+    if (
+        options.ellipsisMask & (options.ellipsisMask - 1)
+        or max(masks[2:4]) >> len(begins)
+        or min(masks[2:4]) < 0
+    ):
+        raise Unsupported("it has several ellipses, or masks beyond its bounds")
+    if options.offset:
+        if any(masks) or len(begins) != value.rank:
+            raise Unsupported("it has both offsets and masks, which TFLite's kernel confuses")
+        return _at_offsets(value, begins, ends, steps)
     axis = 0
     for entry, (begin, end, step) in enumerate(zip(begins, ends, steps)):
         bit = 1 << entry
@@ -142,14 +154,16 @@ def strided_slice(op: Op) -> Value:
             later = sum(
                 not options.newAxisMask >> other & 1 for other in range(entry + 1, len(begins))
             )
+            if value.rank - later <= axis and entry + 1 < len(begins):
+                raise Unsupported("its ellipsis stands for no axis, which TFLite's kernel mistakes")
             axis = max(axis, value.rank - later)
             continue
         if options.newAxisMask & bit:
             value, axis = layout.expand_dims(value, axis), axis + 1
             continue
-        length = value.shape[axis_in(axis, value.rank)]
-        if options.offset:
-            end += begin if begin >= 0 else begin + length
+        if step == 0 or axis >= value.rank:
+            raise Unsupported("it has a stride of 0, or more bounds than axes")
+        length = value.shape[axis]
         bounds = (
             None if options.beginMask & bit else begin,
             None if options.endMask & bit else end,
@@ -161,6 +175,16 @@ def strided_slice(op: Op) -> Value:
             value = layout.select(value, axis, picked.start)
         else:
             value, axis = layout.narrow(value, axis, picked.start, len(picked), step), axis + 1
+    return value
+
+
+def _at_offsets(value: Value, begins: list[int], lengths: list[int], steps: list[int]) -> Value:
+    for axis, (begin, length, step) in enumerate(zip(begins, lengths, steps)):
+        size = value.shape[axis]
+        start = begin + size * (begin < 0)
+        if step == 0 or not (0 <= start < size and 0 <= start + length <= size - (step < 0)):
+            raise Unsupported("its offsets lead outside its input")
+        value = layout.narrow(value, axis, start, len(range(0, length, step)), step)
     return value
 
 

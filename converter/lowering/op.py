@@ -29,6 +29,7 @@ DTYPES: dict[str, DType] = {
 
 LARGEST_VALUE = 2**31 - 1  # bytes, so that every index fits an int
 HIGHEST_RANK = 30
+_LARGEST_SPARSE = 1 << 28  # bytes, once dense
 _MOST_INTEGERS = 1 << 20  # in an operand that a lowering reads
 _ACTIVATION_RANGES = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
@@ -54,6 +55,8 @@ def tensor_value(tensor: Tensor) -> Value:
     assert tensor.data is not None
     dtype = DTYPES[tensor.type]
     if tensor.sparsity is not None:
+        if tensor.type == "INT4" or math.prod(tensor.shape) * dtype.itemsize > _LARGEST_SPARSE:
+            raise Unsupported("a sparse tensor has four-bit elements or is too large")
         return layout.constant(densified(tensor, dtype))
     if tensor.type == "INT4":
         return unpacked_nibbles(tensor)

@@ -42,6 +42,7 @@ def _densified(tensor: Tensor, dtype: DType) -> NDArray[Any]:
     blocked = [] if tensor.sparsity.blockMap is None else [int(a) for a in tensor.sparsity.blockMap]
     values = tensor.data.view(dtype)
     count = 1
+    children: NDArray[Any]
     coordinates: dict[int, NDArray[np.int64]] = {}
     for axis, level in zip(order, levels, strict=True):
         if level.format == _SPARSE_LEVEL:

@@ -19,6 +19,8 @@ from .registry import ANY, BOOL, INTEGER, NUMBER, REAL, lowers
 from .registry import FLOAT as FLOATS
 from .sweeps import VALID, geometry_of, sweeps, windows_along
 
+_WIDEST_OVERHANG = 64
+_LONGEST_RESIZE = 1 << 20
 _WINDOW_FUNCTIONS = dict(enumerate(("add", "mul", "min", "max", "and", "or"), 1))
 
 
@@ -26,6 +28,8 @@ def _geometry(op: Op) -> Geometry:
     options = op.options("Pool2D")
     window, stride = (options.filterHeight, options.filterWidth), (options.strideH, options.strideW)
     image = op.ranked(0, 4).shape[1:3]
+    if any(taps > 2 * size + _WIDEST_OVERHANG for taps, size in zip(window, image)):
+        raise Unsupported("its window is far larger than its image")
     return geometry_of(*sweeps(image, window, stride, (1, 1), options.padding))
 
 
@@ -117,6 +121,8 @@ def _new_sizes(op: Op) -> list[tuple[int, int]]:
     height, width = op.ints(1, 2)
     if min(height, width, *op.ranked(0, 4).shape[1:3]) < 1:
         raise InvalidModel("its sizes must be positive")
+    if max(height, width) > _LONGEST_RESIZE:
+        raise Unsupported(f"a size of {max(height, width)} is too large")
     checked_shape([op[0].shape[0], height, width, op[0].shape[3]])
     return [(2, width), (1, height)]
 
@@ -126,6 +132,14 @@ def _source_positions(old: int, new: int, options: Any) -> NDArray[np.float32]:
     is_aligned = options.alignCorners and new > 1
     scale = np.float32(old - is_aligned) / np.float32(new - is_aligned)
     return (np.arange(new, dtype=np.float32) + np.float32(options.halfPixelCenters / 2)) * scale
+
+
+def _ten_bit_positions(old: int, new: int, options: Any) -> NDArray[np.float32]:
+    """As TFLite's reference kernel rounds them for signed integers."""
+    is_aligned = options.alignCorners and new > 1
+    scale = (1024 * (old - is_aligned) + (new - is_aligned) // 2) // (new - is_aligned)
+    scaled = np.arange(new) * scale + options.halfPixelCenters * (scale // 2)
+    return np.asarray(scaled / 1024, np.float32)
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", ANY, limits="constant size")
@@ -147,7 +161,8 @@ def resize_bilinear(op: Op) -> Value:
     image = unchanged = arithmetic.widen(op[0], 0) if is_quantized else op[0]
     for axis, size in _new_sizes(op):
         old = image.shape[axis]
-        positions = _source_positions(old, size, options) - np.float32(options.halfPixelCenters / 2)
+        locate = _ten_bit_positions if op[0].dtype.kind == "i" else _source_positions
+        positions = locate(old, size, options) - np.float32(options.halfPixelCenters / 2)
         below = np.floor(positions)
         ends = [np.clip(at, 0, old - 1) for at in (below, np.ceil(positions))]
         low, high = (layout.take(image, at, axis) for at in ends)

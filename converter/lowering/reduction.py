@@ -8,7 +8,7 @@ from ..errors import InvalidModel, Unsupported
 from ..ir import arithmetic, layout
 from ..ir.arithmetic import apply, cast, div, mul, reduce, sub
 from ..ir.values import FLOAT, INT, LONG, Value
-from . import quantization
+from . import quantization, tables
 from .op import Op, axis_in
 from .registry import BOOL, NUMBER, REAL, lowers
 
@@ -101,7 +101,16 @@ def _shifted_logits(op: Op, beta: float) -> tuple[Value, list[int]]:
 
 @lowers("SOFTMAX", REAL)
 def softmax(op: Op) -> Value:
-    logits, last = _shifted_logits(op, op.options("Softmax").beta)
+    if op.kind(0) == "quantized":
+        scale, zero_point = quantization.per_tensor(op.operator.outputs[0])
+        limits = np.iinfo(op.output_dtype())
+        lowest = 0 if op[0].dtype == np.int16 else limits.min
+        if zero_point != lowest or abs(scale * (limits.max + 1 - lowest) - 1) > 0.005:
+            raise Unsupported("its output does not span 0 to 1, as TFLite's kernel assumes")
+    beta = op.options("Softmax").beta
+    if tables.is_int16(op) and op[0].rank:
+        return tables.softmax(op, beta)
+    logits, last = _shifted_logits(op, beta)
     powers = apply("exp", logits)
     return op.result(mul(powers, div(1, reduce("add", powers, last))))
 

@@ -64,4 +64,4 @@ def range_(op: Op) -> Value:
         if not np.array_equal(summed, np.arange(count, dtype=dtype) * step + start):
             return layout.constant(summed)
     positions = layout.index_values(checked_shape([count]), lambda i: i)
-    return add(mul(cast(positions, dtype), step), start)
+    return add(mul(cast(positions, dtype), step.item()), start.item())
