@@ -56,6 +56,21 @@ class PlanProvider:
 
         return read_model(original_of(self.content))
 
+    def check_own_plan(self) -> None:
+        """Raises if the model was edited after conversion. The library checks that for itself."""
+        from .converter.fingerprint import check_nodes
+
+        graphs, plans = self.model.subgraphs, self.plan.subgraphs
+        if self.is_embedded and (
+            [len(graph.operators) for graph in graphs] != [plan.node_count for plan in plans]
+            or any(
+                check_nodes(graph.operators[node.index] for node in plan.nodes)
+                != (plan.nodes, plan.tensors)
+                for graph, plan in zip(graphs, plans)
+            )
+        ):
+            raise InvalidModel("the model was edited after its plan was made: convert it again")
+
     def delegate(self, options: Mapping[str, str]) -> object:
         chosen = {"device": self.request.device} if self.request.device else {}
         if len(self.request.targets) == 1:  # so that the library does not warn of a poor fit

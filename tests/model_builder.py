@@ -23,6 +23,7 @@ from flatbuffers import flexbuffers
 import litecl
 from litecl.converter.model_schema import options_of
 from litecl.converter.model_writer import add_buffer, serialize
+from litecl.delegate.devices import require_device
 
 ENUMS = {
     "padding": schema.Padding,
@@ -235,10 +236,14 @@ def reference_interpreter(content):
 
 
 def litecl_interpreter(content, **options):
-    """Runs through the C delegate, with `litecl.load_delegate`'s options and without XNNPACK."""
+    """Runs through the C delegate, with `litecl.load_delegate`'s options and without XNNPACK.
+
+    The plan is for the local device alone, so that no other variant can stand in for a broken one.
+    """
+    options = {"cache": False, "target": require_device()[0].target, **options}
     interpreter = Interpreter(
         model_content=content,
-        experimental_delegates=[litecl.load_delegate(content, **{"cache": False, **options})],
+        experimental_delegates=[litecl.load_delegate(content, **options)],
         experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     )
     interpreter.allocate_tensors()

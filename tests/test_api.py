@@ -87,7 +87,7 @@ def test_a_converted_model_runs_its_own_plan_unless_told_otherwise(conversions):
 
 def test_an_unreadable_plan_is_replaced_with_a_warning():
     with pytest.warns(UserWarning, match="afresh.*damaged"):
-        interpreter = litecl_interpreter(embed_plan(three_stages(), b"rubbish"))
+        interpreter = litecl_interpreter(embed_plan(three_stages(), b"rubbish"), target=None)
     assert partition_count(interpreter) == 1
 
 

@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 import pytest
 from command_line import litecl_here, partly_delegated, saved, three_stages
-from model_builder import Graph
+from model_builder import Graph, parse, serialize
 
 import litecl
 from litecl.converter.reader import read_model
@@ -59,6 +59,13 @@ def test_the_source_of_one_stage_is_printed(tmp_path, capsys):
 )
 def test_asking_for_what_is_not_there(flags, message, tmp_path, capsys):
     litecl_here(capsys, "inspect", saved(tmp_path, three_stages()), *flags).assert_refused(message)
+
+
+def test_the_plan_of_an_edited_model_is_refused(tmp_path, capsys):
+    model = parse(litecl.convert(three_stages(), target="gpu").content)
+    assert litecl_here(capsys, "inspect", saved(tmp_path, serialize(model))).status == 0
+    model.subgraphs[0].operators[1].builtinOptions.fusedActivationFunction = 1
+    litecl_here(capsys, "inspect", saved(tmp_path, serialize(model))).assert_refused("was edited")
 
 
 def test_reasons_are_shown(tmp_path, capsys):

@@ -39,6 +39,7 @@ def test_a_right_model_passes_on_the_users_input(tmp_path, capsys):
     [output] = check["outputs"]
     assert (outcome.status, check["input_shapes"]) == (0, [[2, 9, 7, 3]])
     assert (output["name"], output["against"]) == ("result", "reference kernels")
+    assert "3 of 3 operators" in check["log"][0]
     assert output["error"] < output["limit"] == 1e-4
 
 

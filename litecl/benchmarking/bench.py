@@ -6,13 +6,14 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..converter.embedding import embed_plan
 from ..converter.errors import LiteclError
 from ..converter.graph import Shape
 from ..converter.isolation import ChildFailed, call_in_child
 from ..converter.plan import MemoryKind
+from ..converter.plan_encoding import encode_plan
 from ..delegate import loader
 from ..delegate.devices import require_device
 from ..entry_points import chosen_subgraphs, input_shapes_of
@@ -93,7 +94,8 @@ def benchmark(provider: PlanProvider, choices: Choices) -> Benchmark:
     converted = embed_plan(provider.content, provider.encoded)
     options = {"strict": "1", "target": variant.target, "device": provider.request.device or ""}
     try:
-        times = call_in_child(_time, converted, options, job, threads, choices.seconds)
+        alone = _with_only(variant.target, provider)
+        times = call_in_child(_time, alone, options, job, threads, choices.seconds)
         cold, warm = (
             starts.cold_and_warm(converted, options, job, threads)
             if choices.starts
@@ -127,6 +129,15 @@ def benchmark(provider: PlanProvider, choices: Choices) -> Benchmark:
         result.stages = time_stages(variant, subgraph, device, dict(zip(job.input_tensors, inputs)))
         result.peaks = measure_peaks(info, device)
     return result
+
+
+def _with_only(target: str, provider: PlanProvider) -> bytes:
+    """The library falls back from a variant that fails, and the time would be another's."""
+    subgraphs = tuple(
+        replace(subgraph, variants=tuple(v for v in subgraph.variants if v.target == target))
+        for subgraph in provider.plan.subgraphs
+    )
+    return embed_plan(provider.content, encode_plan(replace(provider.plan, subgraphs=subgraphs)))
 
 
 def _time(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -12,9 +13,9 @@ import pyopencl
 from ..delegate.devices import DeviceInfo
 
 _CHAINS = 12  # as in peaks.cl
-_ROUNDS = 1024
+_ROUNDS = 256
 _COPY_BYTES = 64 << 20  # beyond the caches
-_REPEATS = 6
+_REPEATS = 20  # many short runs, so that one of them has the machine to itself
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,27 @@ def measure_peaks(
     first, second = (pyopencl.Buffer(context, pyopencl.mem_flags.READ_WRITE, size) for _ in "ab")
     pyopencl.enqueue_copy(queue, first, np.ones(size, np.uint8))
 
-    def best_seconds(name: str, items: int, group: tuple[int] | None, *arguments: Any) -> float:
+    def launcher(
+        name: str, items: int, group: tuple[int] | None, *arguments: Any
+    ) -> Callable[[], pyopencl.Event]:
         kernel = pyopencl.Kernel(program, name)
         kernel.set_args(*arguments)
-        launch = pyopencl.enqueue_nd_range_kernel
-        events = [launch(queue, kernel, (items,), group) for _ in range(_REPEATS)]
-        queue.finish()
-        return max(1, min(event.profile.end - event.profile.start for event in events)) / 1e9
+        return lambda: pyopencl.enqueue_nd_range_kernel(queue, kernel, (items,), group)
 
     vectors = size // (4 * lanes)
     items = min(info.compute_units * 2048, vectors)
     constants = (np.float32(0.5), np.float32(1))
-    arithmetic = best_seconds("multiply_add", items, (1,) if is_cpu else None, second, *constants)
-    traffic = best_seconds("copy", vectors, None, first, second)
-    return Peaks(2 * _CHAINS * _ROUNDS * lanes * items / arithmetic / 1e9, 2 * size / traffic / 1e9)
+    arithmetic = launcher("multiply_add", items, (1,) if is_cpu else None, second, *constants)
+    copy_seconds = min(
+        _best_seconds(launcher("copy", vectors, None, first, second)),
+        _best_seconds(lambda: pyopencl.enqueue_copy(queue, second, first)),
+    )
+    flops = 2 * _CHAINS * _ROUNDS * lanes * items
+    return Peaks(flops / _best_seconds(arithmetic) / 1e9, 2 * size / copy_seconds / 1e9)
+
+
+def _best_seconds(enqueue: Callable[[], pyopencl.Event]) -> float:
+    events = [enqueue() for _ in range(_REPEATS)]
+    pyopencl.wait_for_events(events)
+    nanoseconds: int = min(event.profile.end - event.profile.start for event in events)
+    return max(nanoseconds, 1) / 1e9

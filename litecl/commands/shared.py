@@ -89,14 +89,11 @@ def request_from(args: argparse.Namespace) -> Request:
 
 def provider_from(args: argparse.Namespace, *, trust_plan: bool = True) -> PlanProvider:
     """The model with its own plan, or with a new one if it has none or the options ask for one."""
-    from ..converter.errors import InvalidModel
     from ..files import naming, read_source
     from ..plan_provider import PlanProvider
 
     request = request_from(args)
     with naming(args.model):
         provider = PlanProvider(read_source(args.model), request, trust_plan=trust_plan)
-        counts = [len(subgraph.operators) for subgraph in provider.model.subgraphs]
-        if counts != [subgraph.node_count for subgraph in provider.plan.subgraphs]:
-            raise InvalidModel("the model was edited after its plan was made: convert it again")
+        provider.check_own_plan()
     return provider

@@ -69,7 +69,7 @@ def _as_json(check: Check) -> dict[str, Any]:
 
 def _print_check(check: Check) -> None:
     title = f"Signature {check.signature}" if check.signature else f"Subgraph {check.subgraph}"
-    say("", f"{title}, with inputs {format_shapes(check.input_shapes)}")
+    say("", f"{title}, with inputs {format_shapes(check.input_shapes)}", *check.log)
     if check.failure:
         say(f"The delegate did not run: {check.failure}")
     else:

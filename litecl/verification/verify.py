@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -41,6 +43,7 @@ class Check:
     input_shapes: tuple[Shape, ...]
     outputs: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)  # the device, and the variant that really ran
     failure: str | None = None  # of the delegate to run at all
     divergence: Divergence | None = None
     overflows: list[Overflow] = field(default_factory=list)
@@ -78,7 +81,7 @@ def _check(
         )
     converted = embed_plan(provider.content, provider.encoded)
     try:
-        got = call_in_child(_run_delegated, converted, provider.request.device, job)
+        got, check.log = call_in_child(_run_delegated, converted, provider.request.device, job)
     except ChildFailed as failure:
         check.failure = str(failure)
         return check
@@ -126,9 +129,15 @@ def _prepare(
     )
 
 
-def _run_delegated(converted: bytes, device: str | None, job: Job) -> Outputs:
-    delegate = PlanProvider(converted, Request(device=device)).delegate({"strict": "1"})
-    return job.run_on(delegated_interpreter(converted, delegate))
+def _run_delegated(converted: bytes, device: str | None, job: Job) -> tuple[Outputs, list[str]]:
+    """Only for a child process, whose standard error it takes over."""
+    options = {"strict": "1", "quiet": "0"}
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        os.dup2(log.fileno(), 2)
+        delegate = PlanProvider(converted, Request(device=device)).delegate(options)
+        outputs = job.run_on(delegated_interpreter(converted, delegate))
+        log.seek(0)
+        return outputs, [line.strip() for line in log if line.startswith("litecl: ")]
 
 
 def _stacked(runs: Outputs, position: int) -> Array:
