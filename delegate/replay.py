@@ -39,7 +39,7 @@ class Replay:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._programs = [
-                cl.Program(self._context, text).build(["-cl-std=CL1.2"], cache_dir=False)
+                cl.Program(self._context, text).build(["-cl-std=CL1.2", "-w"], cache_dir=False)
                 for text in variant.programs
             ]
         self._kernels: dict[int, tuple[Stage, cl.Kernel]] = {}

@@ -18,6 +18,8 @@ from .schedules import PACKED_CHANNELS
 
 AnyOf = Callable[[int], Index]
 _MOST_EDGE_CASES = 3
+# For 4x4 tiles these round about three times less than the textbook 1 and 2.
+WINOGRAD_POINTS = (0.6875, 1.5)
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,7 @@ class WinogradInputFamily(ImageFamily):
     """Gives [n, tile rows, tile columns, points, c]. `geometry` moves from tile to tile."""
 
     template = "winograd_input"
+    points = WINOGRAD_POINTS
 
     @property
     def flops(self) -> int:
@@ -204,6 +207,7 @@ class WinogradOutputFamily(Family):
     """From [n, tile rows, tile columns, points, c] to `result`, which is [n, h, w, c]."""
 
     template = "winograd_output"
+    points = WINOGRAD_POINTS
     rereads_operands = True
 
     result: tuple[int, ...]

@@ -94,8 +94,8 @@ class Shares(Grid):
         self.items = max(self.items, count)
         name = self.source.fresh_name("i")
         self.source.statement(
-            f"ROLLED for (index_t {name} = SHARE({count}, 0), end = SHARE({count}, 1); "
-            f"{name} < end; {name}++) {{"
+            f"ROLLED for (index_t {name} = SHARE({count}, 0), stop = SHARE({count}, 1); "
+            f"{name} < stop; {name}++) {{"
         )
         outer = self._decoded(axes[:shared], self.source.variable(name, 0, count - 1))
         yield outer + [self._loop(axis) for axis in axes[shared:]]

@@ -15,7 +15,7 @@ WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4}
 PACKED_CHANNELS = {"float": 1, "long": 1, "pairs": 2, "quads": 4}
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
 # Below this many multiply-adds the extra launches, and Winograd's rounding, buy nothing.
-_WINOGRAD_WORK = 8_000_000
+_WINOGRAD_WORK = 20_000_000
 
 
 @dataclass(frozen=True)

@@ -265,6 +265,6 @@ def _pieces(value: Pad | Concat) -> list[tuple[Value, Sequence[int]]]:
 def trace(places: Places, result: Value, call: Call | None, value: Value, position: Index) -> Trace:
     """What computing one element of `value` would touch, in the step that computes `result`."""
     source = Source()
-    access = Access(source, Pointers(source), places, result, call)
+    access = Access(source, Pointers(source, {}), places, result, call)
     access.compute(value, position)
     return access.trace

@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...kernels_cl import families
 from ...kernels_cl.geometry import Geometry
@@ -19,10 +20,6 @@ from ..ir.windows import unwidened
 from .scheduler import Scheduler, readable, side_by_side
 
 _LARGEST_IMAGE = 8192  # pixels each way, which every device with images offers
-_FILTER_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
 
 
 def schedule_conv(conv: Conv, scheduler: Scheduler) -> Value:
@@ -66,7 +63,8 @@ def _arithmetics(conv: Conv) -> tuple[str, ...]:
         "pairs": largest_sum < 2**31 and max(conv.bounds) <= 2**15,
         "quads": largest_sum < 2**31
         and has_bytes
-        and image.shape[4] % 4 == 0 and evaluate(raw_weights) is not None,
+        and image.shape[4] % 4 == 0
+        and evaluate(raw_weights) is not None,
         "long": True,
     }
     return tuple(name for name, is_right in allowed.items() if is_right)
@@ -181,7 +179,7 @@ def _winograd(
     operand = readable(side_by_side(image, 3), schedule)
     spread = Call((batch, *tiles, points, inputs), FLOAT, (operand,), forward)
 
-    matrix = _FILTER_TRANSFORMS[tile]
+    matrix = _filter_transform(tile)
     factors = layout.constant(np.kron(matrix, matrix).reshape(points, 1, 3, 3, 1), FLOAT)
     products = [
         arithmetic.mul(
@@ -198,3 +196,16 @@ def _winograd(
     shape = (batch, *geometry.output, outputs)
     back = families.WinogradOutputFamily(transform_schedule(outputs), shape, tile)
     return Call(shape, FLOAT, (mixed,), back)
+
+
+def _filter_transform(tile: int) -> NDArray[np.float64]:
+    """Evaluates a filter at each point, over that point's Lagrange denominator."""
+    if tile == 2:
+        return np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
+    points = [0.0, *(sign * point for point in families.WINOGRAD_POINTS for sign in (1, -1))]
+    rows = [
+        np.array([1, point, point**2])
+        / math.prod(point - other for other in points if other != point)
+        for point in points
+    ]
+    return np.array([*rows, [0, 0, 1]])

@@ -1,11 +1,8 @@
-"""Writes the kernel of each launch, and shares one kernel among launches that are alike."""
+"""Writes the kernel of each launch."""
 
 from __future__ import annotations
 
 import re
-import struct
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...kernels_cl.expressions import type_name
@@ -16,132 +13,115 @@ from .access import Access, Places
 from .maps import MapWriter
 from .pipelines import Group
 from .pointers import Pointer, Pointers
-from .steps import Step
 from .storage import Scratch
 
-_FLOAT = r"-?\d\.\d+e[-+]\d+f"
-_FLOATS = re.compile(f"({_FLOAT})")
-# Not the sizes of arrays and vectors, which must stay constant expressions.
-_NUMBERS = re.compile(rf"({_FLOAT}|(?<=[-+*<=] )\d+\b(?!\.)|(?<=[( ])\d+(?=\)|, \d+\)))")
+_BETWEEN_STEPS = "\f"
+_WORD = re.compile(r"\w+")
 
 
 @dataclass(eq=False)
 class Launch:
     group: Group
-    body: str
+    body: str  # of each step in turn
     pointers: dict[Pointer, str]
+    scratches: dict[int, tuple[str, Scratch]]  # by the step that fills it, with its element type
     items: int
-    is_load_time: bool
     numbers: list[int] = field(default_factory=list)  # arguments that replace literals
+
+    @property
+    def is_load_time(self) -> bool:
+        return self.group.steps[0].result.is_static
 
 
 def write_launch(group: Group, places: Places) -> Launch:
-    source = Source()
-    pointers = Pointers(source)
-    schedule = group.steps[0].schedule
-    if group.is_pipeline:
-        _write_pipeline(group, places, pointers, source)
-        items = len(group.first[0])
-    else:
-        grid = Shares(source) if schedule.serial else TileEach(source, schedule.team)
-        for step in group.steps:
-            _write_step(step, places, pointers, grid)
-        items = grid.items
-    return Launch(group, source.text(), pointers.names, items, group.steps[0].result.is_static)
-
-
-def _write_step(step: Step, places: Places, pointers: Pointers, grid: Grid) -> None:
-    access = Access(grid.source, pointers, places, step.result, step.call)
-    if step.call:
-        Body(grid, access).render(step.call.family)
-    else:
-        MapWriter(step, places, access, grid).write()
-
-
-def _write_pipeline(group: Group, places: Places, pointers: Pointers, source: Source) -> None:
-    write, chunks = source.statement, len(group.first[0])
-    scratches = {}
+    pointers: dict[Pointer, str] = {}
+    bodies, scratches, items = [], {}, 0
     for number, step in enumerate(group.steps):
-        if isinstance(scratch := places[step.result].buffer, Scratch):
-            scratches[number] = scratch
-            array = f"{scratch.name}[{scratch.rows * scratch.row_size}]"
-            write(f"{type_name(step.result.dtype)} {array} __attribute__((aligned(64)));")
-    write(f"const index_t opening = SHARE({chunks}, 0), closing = SHARE({chunks}, 1);")
-    write("ROLLED for (index_t chunk = opening; chunk < closing; chunk++) {")
-    for number, step in enumerate(group.steps):
-        begin = f"NAME_first{number}[chunk]"
-        if number in scratches and scratches[number].is_ring:
-            begin = f"chunk == opening ? {begin} : index_max({begin}, NAME_end{number}[chunk - 1])"
-        elif number in scratches:
-            write(f"const index_t {scratches[number].name}_row = {begin};")
-        write("{")
-        write(f"const index_t begin = {begin}, end = NAME_end{number}[chunk];")
-        _write_step(step, places, pointers, Rows(source))
-        write("}")
-    write("}")
-
-
-def share_kernels(launches: Sequence[Launch]) -> None:
-    """Turns the literals in which like launches differ into arguments.
-
-    Building a kernel takes far longer than any load-time stage runs, so those share sizes too.
-    """
-    alike: dict[tuple[object, ...], list[tuple[Launch, list[str]]]] = defaultdict(list)
-    for launch in launches:
-        calls = any(step.call for step in launch.group.steps)
-        pieces = (_NUMBERS if launch.is_load_time and not calls else _FLOATS).split(launch.body)
-        shape = tuple(piece.endswith("f") if n % 2 else piece for n, piece in enumerate(pieces))
-        alike[shape].append((launch, pieces))
-    for members in alike.values():
-        columns = list(zip(*(pieces for _, pieces in members)))
-        varying = list(dict.fromkeys(column for column in columns if len(set(column)) > 1))
-        if not varying or len(varying) + 2 * len(members[0][0].pointers) > 120:
-            continue
-        names = {
-            column: f"as_float(n{number})" if column[0].endswith("f") else f"(index_t)n{number}"
-            for number, column in enumerate(varying)
-        }
-        body = "".join(names.get(column, column[0]) for column in columns)
-        for member, (launch, _) in enumerate(members):
-            launch.body = body
-            launch.numbers = [_bits(column[member]) for column in varying]
-
-
-def _bits(literal: str) -> int:
-    if literal.endswith("f"):
-        return int.from_bytes(struct.pack("<f", float(literal[:-1])), "little")
-    return int(literal)
+        source = Source()
+        grid: Grid
+        if group.is_pipeline:
+            grid, items = Rows(source), len(group.first[0])
+        else:
+            grid = Shares(source) if step.schedule.serial else TileEach(source, step.schedule.team)
+        access = Access(source, Pointers(source, pointers), places, step.result, step.call)
+        if step.call:
+            Body(grid, access).render(step.call.family)
+        else:
+            MapWriter(step, places, access, grid).write()
+        if isinstance(buffer := places[step.result].buffer, Scratch):
+            scratches[number] = (type_name(step.result.dtype), buffer)
+        bodies.append(source.text())
+        items = max(items, grid.items)
+    return Launch(group, _BETWEEN_STEPS.join(bodies), pointers, scratches, items)
 
 
 def kernel_text(launch: Launch) -> tuple[str, list[int], list[int]]:
     """The source, with NAME for its name, then the memories and the numbers that it takes."""
-    schedule = launch.group.steps[0].schedule
     memories: dict[tuple[int, bool], str] = {}
-    lines = [f"typedef {'long' if schedule.serial else 'int'} index_t;"]
+    pointers: dict[str, tuple[str, str]] = {}  # by name: its type and its value
     offsets: list[int] = []
     for pointer, name in launch.pointers.items():
         key = (pointer.buffer.memory, pointer.is_written)
         if pointer.buffer.image_width:
-            memories[key] = f"{'write' if pointer.is_written else 'read'}_only image2d_t {name}"
+            kind = f"{'write' if pointer.is_written else 'read'}_only image2d_t "
+            memories[key] = kind + name
+            pointers[name] = (kind, name)
             continue
         space = "global" if pointer.is_written else "global const"
         base = memories.setdefault(key, f"{space} uchar *restrict m{len(memories)}").split()[-1]
         kind = f"{space} {pointer.element} *"
-        lines.append(f"{kind}{name} = ({kind})({base} + at{len(offsets)});")
+        pointers[name] = (f"{kind}restrict ", f"({kind})({base} + at{len(offsets)})")
         offsets.append(pointer.buffer.offset + pointer.offset)
-    declared = [*memories.values(), *(f"uint at{n}" for n in range(len(offsets)))]
-    declared += [f"uint n{n}" for n in range(len(launch.numbers))]
-    parameters = ", ".join(declared)
-    body = "".join(f"  {line}\n" for line in lines) + launch.body
+    parameters = [*memories.values(), *(f"uint at{n}" for n in range(len(offsets)))]
+    parameters += [f"uint n{n}" for n in range(len(launch.numbers))]
+    schedule = launch.group.steps[0].schedule
+    if schedule.serial:
+        before, lines = _serial_kernel(launch, pointers)
+    else:
+        lines = [f"  {kind}{name} = {at};" for name, (kind, at) in pointers.items() if at != name]
+        before, lines = "", ["  typedef int index_t;", *lines, launch.body]
     size = 1 if schedule.serial else schedule.team if schedule.team > 1 else 0
     attribute = f"__attribute__((reqd_work_group_size({size}, 1, 1)))\n" if size else ""
-    text = _tables(launch.group)
-    if schedule.serial:
-        text += f"APART void NAME_share({parameters}, uint item, uint items) {{\n{body}\n}}\n"
-        arguments = ", ".join(declaration.split()[-1] for declaration in declared)
-        body = f"  NAME_share({arguments}, get_global_id(0), get_global_size(0));"
-    text += f"{attribute}kernel void NAME({parameters}) {{\n{body}\n}}\n"
+    text = "\n".join(
+        [f"{before}{attribute}kernel void NAME({', '.join(parameters)}) {{", *lines, "}\n"]
+    )
     return text, [memory for memory, _ in memories], offsets + launch.numbers
+
+
+def _serial_kernel(launch: Launch, pointers: dict[str, tuple[str, str]]) -> tuple[str, list[str]]:
+    """Each step is a function, so that its registers are allocated on their own."""
+    group = launch.group
+    known = {**pointers, **{f"n{n}": ("uint ", f"n{n}") for n in range(len(launch.numbers))}}
+    known |= {"item": ("uint ", "item"), "items": ("uint ", "items")}
+    lines = [
+        "  typedef long index_t;",
+        "  const uint item = get_global_id(0), items = get_global_size(0);",
+    ]
+    for number, (element, scratch) in launch.scratches.items():
+        size = scratch.rows * scratch.row_size
+        lines.append(f"  {element} {scratch.name}[{size}] __attribute__((aligned(64)));")
+        known[scratch.name] = (f"private {element} *restrict ", scratch.name)
+        known[f"{scratch.name}_row"] = ("long ", f"NAME_first{number}[chunk]")
+    functions, calls = [_tables(group)], []
+    for number, body in enumerate(launch.body.split(_BETWEEN_STEPS)):
+        if group.is_pipeline:
+            begin = f"NAME_first{number}[chunk]"
+            if number in launch.scratches and launch.scratches[number][1].is_ring:
+                begin = f"chunk == opening ? {begin} : max({begin}, NAME_end{number}[chunk - 1])"
+            known |= {"begin": ("long ", begin), "end": ("long ", f"NAME_end{number}[chunk]")}
+        words = set(_WORD.findall(body.replace("SHARE", "item items")))
+        used = {name: item for name, item in known.items() if name in words}
+        declared = ", ".join(kind + name for name, (kind, _) in used.items())
+        functions.append(
+            f"APART void NAME_step{number}({declared}) {{\n  typedef long index_t;\n{body}\n}}\n"
+        )
+        calls.append(f"  NAME_step{number}({', '.join(value for _, value in used.values())});")
+    if group.is_pipeline:
+        chunks = len(group.first[0])
+        lines.append(f"  const index_t opening = SHARE({chunks}, 0), closing = SHARE({chunks}, 1);")
+        loop = "  ROLLED for (index_t chunk = opening; chunk < closing; chunk++) {"
+        calls = [loop, *(f"  {call}" for call in calls), "  }"]
+    return "".join(functions), lines + calls
 
 
 def _tables(group: Group) -> str:

@@ -21,9 +21,8 @@ class Pointer:
 class Pointers:
     """Those of one kernel, named in the order of first use so that like kernels read alike."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.names: dict[Pointer, str] = {}
+    def __init__(self, source: Source, names: dict[Pointer, str]) -> None:
+        self._source, self._names = source, names
 
     def load(self, storage: Storage, address: Index, written: bool = False) -> Expression:
         """With `written`, it reads through the pointer that this kernel also stores through."""
@@ -33,7 +32,9 @@ class Pointers:
             return Expression(f"read_imagef({pointer}, {_pixel(storage, address)})", dtype, 4)
         if lanes == 1:
             text = (
-                f"vload_half({address}, {pointer})" if storage.as_half else f"*({_at(pointer, address)})"
+                f"vload_half({address}, {pointer})"
+                if storage.as_half
+                else f"*({_at(pointer, address)})"
             )
             return Expression(text, dtype)
 
@@ -87,7 +88,7 @@ class Pointers:
         element = "half" if storage.as_half else type_name(storage.dtype)
         offset = storage.start * storage.stored_dtype.itemsize
         pointer = Pointer(storage.buffer, offset, element, is_written)
-        return self.names.setdefault(pointer, f"{'out' if is_written else 'in'}{len(self.names)}")
+        return self._names.setdefault(pointer, f"{'out' if is_written else 'in'}{len(self._names)}")
 
 
 def _at(pointer: str, address: Index) -> str:

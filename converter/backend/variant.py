@@ -23,13 +23,14 @@ from ..plan import (
 )
 from . import arena
 from .algorithms import schedule_all
-from .kernels import Launch, kernel_text, share_kernels, write_launch
+from .kernels import Launch, kernel_text, write_launch
 from .memories import Memories
 from .notes import Reporter
 from .pipelines import Group, group_steps
 from .region import Bundle, Region, bundles
 from .rewrites import rewrite
 from .scheduler import Scheduler
+from .sharing import share_kernels
 from .steps import Steps
 from .storage import Buffer, dense_storage
 

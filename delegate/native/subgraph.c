@@ -214,8 +214,12 @@ bool subgraph_prepare(Subgraph *subgraph, TfLiteContext *context, size_t index,
   if (!follow_input_shapes(subgraph, context, provider, error)) return false;
   const LoadedPartition *partition = &subgraph->loaded->partitions[index];
   const PartitionCode *code = partition->code;
-  FOR_EACH(const Binding, input, code->inputs)
-    if (!check_bound_tensor(context, input, error)) return false;
+  FOR_EACH(const Binding, input, code->inputs) {
+    // WHILE lends its body the inputs' memory only after preparing it; invoking checks again.
+    const TfLiteTensor *tensor = &context->tensors[input->tensor];
+    bool is_lent_later = tensor->bytes == 0 && array_equals(tensor->dims, input->shape);
+    if (!is_lent_later && !check_bound_tensor(context, input, error)) return false;
+  }
   FOR_EACH(const Binding, output, code->outputs) {
     if (!partition->output_is_wanted[output - code->outputs.items]) continue;
     TfLiteTensor *tensor = &context->tensors[output->tensor];

@@ -1,5 +1,6 @@
-## Winograd's input transform, for the points 0, 1, -1 and infinity, or with 2 and -2 as well.
+## Winograd's input transform, for the points 0, 1, -1 and infinity, or 0, a, -a, b, -b and infinity.
 <%
+  a, b = op.points
   size = op.geometry.window[0]
   vector = type(op.accumulator, s.lanes)
 %>
@@ -7,10 +8,12 @@
   % if size == 4:
   const ${vector} r0 = ${d[0]} - ${d[2]}, r1 = ${d[1]} + ${d[2]}, r2 = ${d[2]} - ${d[1]}, r3 = ${d[1]} - ${d[3]};
   % else:
-  const ${vector} even1 = ${d[4]} - 4.0f * ${d[2]}, odd1 = ${d[3]} - 4.0f * ${d[1]};
-  const ${vector} even2 = ${d[4]} - ${d[2]}, odd2 = ${d[3]} - ${d[1]};
-  const ${vector} r0 = 4.0f * (${d[0]} - ${d[2]}) + even2, r1 = even1 + odd1, r2 = even1 - odd1;
-  const ${vector} r3 = even2 + 2.0f * odd2, r4 = even2 - 2.0f * odd2, r5 = (${d[5]} - ${d[3]}) - 4.0f * odd2;
+  const ${vector} even1 = ${d[4]} - ${b * b}f * ${d[2]}, odd1 = ${d[3]} - ${b * b}f * ${d[1]};
+  const ${vector} even2 = ${d[4]} - ${a * a}f * ${d[2]}, odd2 = ${d[3]} - ${a * a}f * ${d[1]};
+  const ${vector} r0 = even1 - ${a * a}f * (${d[2]} - ${b * b}f * ${d[0]});
+  const ${vector} r1 = even1 + ${a}f * odd1, r2 = even1 - ${a}f * odd1;
+  const ${vector} r3 = even2 + ${b}f * odd2, r4 = even2 - ${b}f * odd2;
+  const ${vector} r5 = (${d[5]} - ${b * b}f * ${d[3]}) - ${a * a}f * odd1;
   % endif
 </%def>
 % for row, column, channels in k.tiles(Axis(op.rows, per_row=1), Axis(op.geometry.output[1]), Axis(op.image[3], s.lanes)):

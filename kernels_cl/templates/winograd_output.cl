@@ -1,5 +1,6 @@
 ## Winograd's output transform, the partner of winograd_input.cl.
 <%
+  a, b = op.points
   size = op.tile + 2
   vector = type(op.accumulator, s.lanes)
 %>
@@ -9,8 +10,8 @@
   const ${vector} r0 = ${m[0]} + sum1, r1 = gap1 - ${m[3]};
   % else:
   const ${vector} sum2 = ${m[3]} + ${m[4]}, gap2 = ${m[3]} - ${m[4]};
-  const ${vector} r0 = ${m[0]} + sum1 + sum2, r1 = gap1 + 2.0f * gap2;
-  const ${vector} r2 = sum1 + 4.0f * sum2, r3 = gap1 + 8.0f * gap2 + ${m[5]};
+  const ${vector} r0 = ${m[0]} + sum1 + sum2, r1 = ${a}f * gap1 + ${b}f * gap2;
+  const ${vector} r2 = ${a**2}f * sum1 + ${b**2}f * sum2, r3 = ${m[5]} + ${a**3}f * gap1 + ${b**3}f * gap2;
   % endif
 </%def>
 % for row, column, channels in k.tiles(Axis(op.tiles[0] * op.tiles[1], per_row=op.tiles[0] * op.tiles[1] // op.rows), Axis(op.tiles[2]), Axis(op.result[3], s.lanes)):
