@@ -115,9 +115,7 @@ def _calls(lowering: Lowering) -> list[tuple[int, Shapes]]:
     calls = []
     for op in lowering.subgraph.operators:
         if op.name in ("WHILE", "IF") and not op.is_custom:
-            passed = [
-                t and lowering.shapes.get(t.index, t.shape) for t in op.inputs[op.name == "IF" :]
-            ]
+            passed = [lowering.shape_of(tensor) for tensor in op.inputs[op.name == "IF" :]]
             known = tuple(shape for shape in passed if shape is not None)
             is_static = op.name == "IF" or passed == [lowering.shapes[t.index] for t in op.outputs]
             if is_static and len(known) == len(passed):

@@ -29,6 +29,9 @@ class Lowering:
     lowered: dict[int, Lowered] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
 
+    def shape_of(self, tensor: Tensor | None) -> Shape | None:
+        return self.shapes.get(tensor.index, tensor.shape) if tensor else None
+
 
 def lower_subgraph(
     model: Model, subgraph: Subgraph, input_shapes: tuple[Shape, ...], refused: Mapping[int, str]
@@ -82,7 +85,7 @@ def _value_of(
 
 
 def _leave_to_host(op: Operator, result: Lowering, host: HostShapes, is_read: bool) -> None:
-    shapes = [t and result.shapes.get(t.index, t.shape) for t in op.inputs]
+    shapes = [result.shape_of(tensor) for tensor in op.inputs]
     constant = [
         t is not None
         and (t.data is not None or (t.index in result.values and result.values[t.index].is_static))

@@ -33,13 +33,13 @@ class Replay:
     ) -> None:
         self.variant, self._subgraph, self._device = variant, subgraph, device
         self._context = _context(device)
-        properties = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         self.queue = cl.CommandQueue(self._context, properties=properties)
-        self._memories = [self._allocate(memory) for memory in variant.memories]
+        self._memories: list[Any] = [self._allocate(memory) for memory in variant.memories]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._programs = [
-                cl.Program(self._context, text).build(["-cl-std=CL1.2", "-w"], cache_dir=False)
+                cl.Program(self._context, text).build(["-cl-std=CL1.2", "-w"])
                 for text in variant.programs
             ]
         self._kernels: dict[int, tuple[Stage, cl.Kernel]] = {}

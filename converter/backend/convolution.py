@@ -201,7 +201,7 @@ def _winograd(
 def _filter_transform(tile: int) -> NDArray[np.float64]:
     """Evaluates a filter at each point, over that point's Lagrange denominator."""
     if tile == 2:
-        return np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
+        return np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
     points = [0.0, *(sign * point for point in families.WINOGRAD_POINTS for sign in (1, -1))]
     rows = [
         np.array([1, point, point**2])

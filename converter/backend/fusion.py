@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -152,9 +153,7 @@ class Fusion:
 
 def is_interleave(value: Concat) -> bool:
     """Parts too thin to be written one at a time, as in a PACK on the last axis."""
-    outer = 1
-    for size in value.shape[: value.axis]:
-        outer *= size
+    outer = math.prod(value.shape[: value.axis])
     return outer > 1 and value.size // outer <= LONGEST_INTERLEAVE
 
 

@@ -7,10 +7,11 @@ changes sides, split where an index is divided, and merged where everything is c
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...kernels_cl.expressions import Expression, joined, lane_index, widest_lanes
+from ...kernels_cl.expressions import Expression, joined, lane_index, type_name, widest_lanes
 from ...kernels_cl.grid import Axis, Grid, Rows
 from ...kernels_cl.index import Index, flatten, variable
 from ..ir.values import Concat
@@ -20,6 +21,8 @@ from .steps import Step
 from .storage import Buffer
 
 _MOST_PIECES = 16
+_CACHE_LINE = 64
+_TURNED_BLOCK = 64  # elements each way that a transposition finishes before it moves on
 _SMALL_PIECE = 256  # elements; smaller ones are not worth the code
 
 
@@ -42,10 +45,7 @@ class Piece:
 
     @property
     def size(self) -> int:
-        size = 1
-        for loop in self.loops:
-            size *= loop.extent
-        return size
+        return math.prod(loop.extent for loop in self.loops)
 
     def replaced(self, old: Loop, new: Sequence[Loop], index: Index | int) -> Piece:
         at = self.loops.index(old)
@@ -82,7 +82,7 @@ class MapWriter:
     def _boxes(self) -> Iterator[Piece]:
         result = self._step.result
         if isinstance(result, Concat) and self._step.spans:
-            for start, length in self._step.spans:
+            for start, length in _widened(self._step.spans, result):
                 loops = [
                     self._loop(length if a == result.axis else n)
                     for a, n in enumerate(result.shape)
@@ -110,7 +110,7 @@ class MapWriter:
                 index = outer.index * divisor + inner.index
                 yield from self._simplified(piece.replaced(loop, [outer, inner], index))
                 return
-            is_unrolled = loop is piece.loops[-1] and loop.extent <= LONGEST_INTERLEAVE
+            is_unrolled = loop is piece.loops[-1] and _is_unrolled(loop, self._step)
             cut = _cut_of(loop, addresses)
             if cut and not is_unrolled and self._spare_pieces and piece.size >= _SMALL_PIECE:
                 self._spare_pieces -= 1
@@ -144,7 +144,7 @@ class MapWriter:
         elif not piece.loops or lanes == 1 or result.dtype.itemsize > 8:
             self._write_vectors(piece, 1)
         elif across := self._loop_to_turn(piece, addresses):
-            self._write_turned(piece, across, addresses.store.step(across.name))
+            self._write_turned(piece, across, addresses)
         else:
             only_moves = all(value.dtype.itemsize <= 2 for value in self._step.computed)
             self._write_vectors(
@@ -165,28 +165,45 @@ class MapWriter:
             return None
         return best if awkward(best) < awkward(last) + (last.extent < 4) else None
 
-    def _starts(self, piece: Piece, tiles: dict[Loop, int]) -> Iterator[dict[str, Index]]:
-        axes = [Axis(self._row.extent, per_row=1)]
-        axes += [Axis(loop.extent, tiles.get(loop, 1)) for loop in piece.loops]
-        for found in self._grid.tiles(*axes):
-            yield {loop.name: tile.start for loop, tile in zip((self._row, *piece.loops), found)}
+    def _starts(self, levels: Sequence[tuple[Loop, Axis]]) -> Iterator[dict[str, Index]]:
+        """Where each loop stands. One that comes again steps within its earlier tile."""
+        levels = [(self._row, Axis(self._row.extent, per_row=1)), *levels]
+        for tiles in self._grid.tiles(*(axis for _, axis in levels)):
+            at: dict[str, Index] = {}
+            for (loop, _), tile in zip(levels, tiles):
+                at[loop.name] = at.get(loop.name, 0) + tile.start
+            yield at
 
     def _write_vectors(self, piece: Piece, lanes: int) -> None:
         along = piece.loops[-1:]
-        for at in self._starts(piece, dict.fromkeys(along, lanes)):
+        levels = [(loop, Axis(loop.extent, lanes if loop in along else 1)) for loop in piece.loops]
+        for at in self._starts(levels):
             for loop in along:
                 at[loop.name] += lane_index(lanes)
             position = piece.position.substitute(at)
             self._access.write(position, self._access.compute(self._step.result, position))
 
-    def _write_turned(self, piece: Piece, across: Loop, store_step: int | None) -> None:
+    def _blocked(self, piece: Piece, tiles: dict[Loop, int]) -> list[tuple[Loop, Axis]]:
+        """Loops over blocks, cache lines and tiles, so that a line is used up once it is fetched."""
+        levels = [(loop, Axis(loop.extent)) for loop in piece.loops if loop not in tiles]
+        extents = {loop: loop.extent for loop in tiles}
+        line = _CACHE_LINE // self._step.result.dtype.itemsize
+        for size in (_TURNED_BLOCK, line, 1) if self._step.schedule.serial else (1,):
+            for loop, tile in tiles.items():
+                count = -(-extents[loop] // size)
+                even = -(-extents[loop] // (count * tile)) * tile
+                levels.append((loop, Axis(extents[loop], min(even, extents[loop]))))
+                extents[loop] = levels[-1][1].tile
+        return levels
+
+    def _write_turned(self, piece: Piece, across: Loop, addresses: Addresses) -> None:
         """Computes a tile in vectors along one loop, and stores it in vectors along the last."""
-        lanes, last = self._step.schedule.lanes, piece.loops[-1]
-        count = (
-            last.extent if last.extent <= LONGEST_INTERLEAVE else widest_lanes(last.extent, lanes)
-        )
+        lanes, last = min(self._step.schedule.lanes, 8), piece.loops[-1]
+        # On a CPU each row of the tile is a whole cache line, since the rows compete for one set.
+        count = widest_lanes(last.extent, 16 if self._step.schedule.serial else lanes)
+        count = last.extent if _is_unrolled(last, self._step) else count
         dtype = self._step.result.dtype
-        for at in self._starts(piece, {across: lanes, last: count}):
+        for at in self._starts(self._blocked(piece, {across: lanes, last: count})):
 
             def position(row: Index | int, column: Index | int, at: dict[str, Index] = at) -> Index:
                 moved = {across.name: at[across.name] + row, last.name: at[last.name] + column}
@@ -196,22 +213,66 @@ class MapWriter:
                 self._access.compute(self._step.result, position(lane_index(lanes), column))
                 for column in range(count)
             ]
+            if count % lanes == 0:
+                squares = [self._transposed(columns[n : n + lanes]) for n in range(0, count, lanes)]
+                for row, (n, square) in itertools.product(range(lanes), enumerate(squares)):
+                    self._access.write(position(row, n * lanes + lane_index(lanes)), square[row])
+                continue
             cells = [column.lane(row) for row in range(lanes) for column in columns]
-            if store_step == count:  # the rows follow on, so vectors can span them
+            if (
+                addresses.store.step(across.name) == count
+            ):  # the rows follow on, so vectors can span them
                 for start in range(0, len(cells), lanes):
                     vector = joined(cells[start : start + lanes], dtype)
                     self._access.write(position(0, 0), vector, beyond=start + lane_index(lanes))
                 continue
             for row in range(lanes):
-                for start, width in _vector_runs(count):
+                for start, width in _vector_runs(count, lanes):
                     run: Expression = joined(cells[row * count + start :][:width], dtype)
                     self._access.write(position(row, start + lane_index(width)), run)
 
+    def _transposed(self, square: Sequence[Expression]) -> list[Expression]:
+        """Swaps ever larger blocks, in whole-vector shuffles that compilers keep as they are."""
+        lanes, dtype, rows = len(square), square[0].dtype, list(square)
+        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+            for low in (row for row in range(lanes) if not row & bit):
+                pair = ", ".join(rows[row].vector(lanes) for row in (low, low | bit))
+                for row in (low, low | bit):
+                    picks = [
+                        (lane & ~bit | row & bit) + lanes * bool(lane & bit)
+                        for lane in range(lanes)
+                    ]
+                    text = f"(({type_name(dtype, 2 * lanes)})({pair})).s" + "".join(
+                        f"{n:x}" for n in picks
+                    )
+                    rows[row] = self._access.source.named(Expression(text, dtype, lanes))
+        return rows
 
-def _vector_runs(count: int) -> Iterator[tuple[int, int]]:
+
+def _is_unrolled(last: Loop, step: Step) -> bool:
+    return last.extent <= (2 if step.spans else 1) * LONGEST_INTERLEAVE
+
+
+def _widened(spans: Sequence[tuple[int, int]], result: Concat) -> list[tuple[int, int]]:
+    """Joins thin neighbours on the last axis, so that whole cache lines are written at once."""
+    is_last_axis = (
+        math.prod(result.shape[result.axis + 1 :]) == 1 and result.size > result.shape[result.axis]
+    )
+    joined_spans = [spans[0]]
+    for start, length in spans[1:]:
+        first, width = joined_spans[-1]
+        is_thin = length < 4 and width + length <= 2 * LONGEST_INTERLEAVE
+        if is_last_axis and is_thin and first + width == start:
+            joined_spans[-1] = (first, width + length)
+        else:
+            joined_spans.append((start, length))
+    return joined_spans
+
+
+def _vector_runs(count: int, lanes: int) -> Iterator[tuple[int, int]]:
     start = 0
     while start < count:
-        width = widest_lanes(count - start, 16)
+        width = widest_lanes(count - start, lanes)
         yield start, width
         start += width
 

@@ -42,11 +42,11 @@ class Memories:
         uploads = []
         for work in partitions:
             for constant in work.constants:
-                buffer = work.places[constant].buffer
-                if isinstance(buffer, Buffer) and buffer in touched:
+                place = work.places[constant].buffer
+                if isinstance(place, Buffer) and place in touched:
                     data = constant.array.tobytes() if constant.tensor < 0 else b""
                     uploads.append(
-                        Upload(buffer.memory, buffer.offset, buffer.size, constant.tensor, data)
+                        Upload(place.memory, place.offset, place.size, constant.tensor, data)
                     )
         return tuple(uploads)
 

@@ -62,7 +62,23 @@ def group_steps(work: Steps, steps: Sequence[Step], target: Target) -> list[Grou
     while group := best[stop][1]:
         groups.append(replace(planner.realised(group), work_cycles=planner.work_cycles(group)))
         stop -= len(group.steps)
-    return groups[::-1]
+    return _with_siblings_joined(groups[::-1])
+
+
+def _with_siblings_joined(groups: Sequence[Group]) -> list[Group]:
+    """Copies out of the same value, as after an UNPACK, share a launch and so their reads."""
+    joined: list[Group] = []
+    for group in groups:
+        steps = (*joined[-1].steps, *group.steps) if joined else ()
+        kinds = {
+            (tuple(step.reads), step.schedule.serial, step.schedule.group_size) for step in steps
+        }
+        are_copies = not any(step.call or step.spans for step in steps)
+        if len(kinds) == 1 and are_copies and sum(1 + len(x.reads) for x in steps) <= MOST_OPERANDS:
+            joined[-1] = Group(steps, 0, work_cycles=joined[-1].work_cycles + group.work_cycles)
+        else:
+            joined.append(group)
+    return joined
 
 
 class _Planner:
@@ -141,7 +157,9 @@ class _Planner:
             traffic = self._traffic_cycles(members) / len(band_cycles)
             overhead = self._launch + 60 * count * chunks_each
             total = float(band_cycles.max()) + fetches + traffic + overhead
-            yield Group(members, total, *(tuple(rows[x] for x in members) for rows in (first, end)))
+            yield Group(
+                members, total, tuple(first[x] for x in members), tuple(end[x] for x in members)
+            )
 
     def _needed(
         self, step: Step, first: Mapping[Step, Rows], end: Mapping[Step, Rows]
@@ -237,9 +255,9 @@ def _spans(step: Step, work: Steps) -> dict[Value, tuple[Rows, Rows]]:
     rows = np.arange(step.rows)
     spans: dict[Value, tuple[Rows, Rows]] = {}
     for root, position in reads:
-        for value, at in trace(work.places, step.result, step.call, root, position).loads:
+        for value, loaded in trace(work.places, step.result, step.call, root, position).loads:
             if not value.is_static:
-                low, high = (np.clip(x, 0, value.size - 1) for x in _bounds(at, rows))
+                low, high = (np.clip(x, 0, value.size - 1) for x in _bounds(loaded, rows))
                 other = spans.get(value, (low, high))
                 spans[value] = np.minimum(low, other[0]), np.maximum(high, other[1])
     nothing = (np.zeros_like(rows), np.zeros_like(rows))

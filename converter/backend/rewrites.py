@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...kernels_cl.index import Index
@@ -36,7 +36,7 @@ _DEEPEST_BATCH = 100
 def rewrite(roots: Sequence[Value]) -> dict[Value, Value]:
     """Maps each value to its rewritten equal: folded, shared with its twins, and batched."""
     new: dict[Value, Value] = {}
-    twins: dict[Hashable, Value] = {}
+    twins: dict[object, Value] = {}
     for old in in_order(roots):
         value = _rebuilt(old, new)
         if value.is_static:
@@ -67,8 +67,8 @@ def _folded(value: Value) -> Value:
     return value
 
 
-def _identity(value: Value) -> Hashable:
-    details: Hashable = _Contents(value) if isinstance(value, Constant) else value.attributes()
+def _identity(value: Value) -> object:
+    details = _Contents(value) if isinstance(value, Constant) else value.attributes()
     return (type(value), value.shape, value.dtype, value.operands, details)
 
 
@@ -97,7 +97,7 @@ def _batched(concat: Concat, uses: Counter[Value]) -> Value:
     return result
 
 
-def _kind(value: Value) -> Hashable:
+def _kind(value: Value) -> object:
     """Values of one kind differ only in their operands and, for views, where they start."""
     details = value.attributes()
     if isinstance(value, View):
@@ -193,4 +193,7 @@ def _stacked_views(views: Sequence[View], sources: Value) -> Value | None:
     shape = (len(views), *first.shape)
     which, *at = axes(shape)
     offset = first.offset.substitute({axis_name(axis): index for axis, index in enumerate(at)})
-    return layout.flat_view(sources, shape, which * (first.source.size + steps.pop()) + offset)
+    offset += which * steps.pop()
+    if all(view.source is first.source for view in views):
+        return layout.flat_view(first.source, shape, offset)
+    return layout.flat_view(sources, shape, which * first.source.size + offset)

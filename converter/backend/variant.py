@@ -146,7 +146,7 @@ class _Programs:
         if schedule.serial:
             is_small = not launch.is_load_time and group.work_cycles < _CYCLES_WORTH_A_THREAD
             # Each band of a pipeline repeats the rows that it shares with the next.
-            shares = 1 if group.is_pipeline else _SHARES_PER_UNIT
+            shares = 1 if group.is_pipeline else _SHARES_PER_UNIT ** min(len(group.steps), 2)
             return Stage(
                 program, name, arguments, 1 if is_small else launch.items, 1, True, shares, notes
             )

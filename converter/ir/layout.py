@@ -238,7 +238,7 @@ def _formula_of(indices: NDArray[np.int64]) -> Callable[..., Index] | None:
         for axis, size in enumerate(indices.shape)
     ]
     grid = np.indices(indices.shape, sparse=True)
-    if np.all(indices == first + sum(step * i for step, i in zip(steps, grid))):
+    if np.all(indices == first + sum(map(np.multiply, steps, grid))):
         return lambda *at: weighted_sum(zip(at, steps), first)
     if indices.ndim == 1:
         run = int(np.argmax(indices != first))
