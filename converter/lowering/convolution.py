@@ -18,7 +18,7 @@ from . import quantization
 from .op import Op, activation_range, checked_shape
 from .registry import FLOAT as FLOAT_ONLY
 from .registry import REAL, lowers
-from .sweeps import Sweep, geometry_of, sweeps, windows_along
+from .sweeps import Sweep, geometry_of, sweeps, window_geometry, windows_along
 
 Product = Callable[[Value, Value, Bounds], Value]
 
@@ -74,9 +74,7 @@ def _geometry(op: Op, options: Any) -> tuple[Value, Geometry]:
     image, (_, height, width, _) = op.ranked(0, 4), op.ranked(1, 4).shape
     stride = (options.strideH, options.strideW)
     dilation = (options.dilationHFactor, options.dilationWFactor)
-    geometry = geometry_of(
-        *sweeps(image.shape[1:3], (height, width), stride, dilation, options.padding)
-    )
+    geometry = window_geometry(image.shape[1:3], (height, width), stride, dilation, options.padding)
     return windows.absorb_padding(image, geometry, quantization.stored_zero(op.tensor(0)))
 
 

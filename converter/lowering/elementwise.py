@@ -18,7 +18,7 @@ from . import bits, tables
 from .fixed_point import rescaled
 from .op import Op
 from .quantization import is_quantized, per_tensor, stored_zero
-from .registry import ANY, BOOL, FLOAT, INTEGER, NUMBER, REAL, lowers
+from .registry import ANY, BOOL, FLOAT, INTEGER, NUMBER, ONE_SCALE, REAL, lowers
 
 
 def _negative(x: Value) -> Value:
@@ -67,7 +67,8 @@ def relu(op: Op) -> Value:
     return op.clamped(op.real(0), *ranges[op.name])
 
 
-@lowers("LEAKY_RELU PRELU", REAL)
+@lowers("LEAKY_RELU", REAL)
+@lowers("PRELU", REAL, limits="no int16 slopes")
 def leaky_relu(op: Op) -> Value:
     if op.name == "PRELU" and op[1].dtype == np.int16:
         raise Unsupported("its slopes are int16, which TFLite's kernel misreads")
@@ -138,12 +139,10 @@ def squared_difference(op: Op) -> Value:
     return op.result(mul(difference, difference))
 
 
-@lowers("MAXIMUM MINIMUM", NUMBER)
+@lowers("MAXIMUM MINIMUM", NUMBER, limits=ONE_SCALE)
 def extremum(op: Op) -> Value:
     # TFLite compares quantized tensors as they are stored.
-    if op.moved(0) is not op[0] or op.moved(1) is not op[1]:
-        raise Unsupported("its tensors differ in quantization, which TFLite's kernel ignores")
-    return apply(op.name[:3].lower(), op[0], op[1])
+    return apply(op.name[:3].lower(), op.unscaled(0), op.unscaled(1))
 
 
 @lowers("ATAN2", FLOAT)
@@ -167,7 +166,11 @@ def power(op: Op) -> Value:
     return result
 
 
-@lowers("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", NUMBER + BOOL)
+@lowers(
+    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL",
+    NUMBER + BOOL,
+    limits="int16 inputs share a scale",
+)
 def compare(op: Op) -> Value:
     a, b = _compared(op) if "quantized" in (op.kind(0), op.kind(1)) else (op[0], op[1])
     if op.name.startswith("GREATER"):

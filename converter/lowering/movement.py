@@ -128,7 +128,7 @@ def _known_elements(op: Op, number: int, count: int) -> list[int | None]:
     return [None] * count
 
 
-@lowers("STRIDED_SLICE", ANY, limits="constant bounds")
+@lowers("STRIDED_SLICE", ANY, limits="constant bounds; no masks with `offset`")
 def strided_slice(op: Op) -> Value:
     options, value = op.options("StridedSlice"), op[0]
     begins = op.ints(1)

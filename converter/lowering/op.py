@@ -195,6 +195,12 @@ class Op:
             return self.result(self.real(number))
         return self[number]
 
+    def unscaled(self, number: int) -> Value:
+        """An input that TFLite's kernel takes to be in the first output's quantization."""
+        if self.moved(number) is not self[number]:
+            raise Unsupported("its tensors differ in quantization, which TFLite's kernel ignores")
+        return self[number]
+
     def indices(self, value: Value, size: int | Value) -> Value:
         """Run-time indices as int32. Any outside [0, size) fails the invocation, as in TFLite."""
         if value.dtype.kind not in "iu":

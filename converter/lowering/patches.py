@@ -14,7 +14,7 @@ from .attributes import attributes_of
 from .op import Op, checked_shape
 from .quantization import stored_zero
 from .registry import ANY, FLOAT, lowers
-from .sweeps import SAME, VALID, geometry_of, sweeps
+from .sweeps import SAME, VALID, window_geometry
 
 _ORDERS = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
 
@@ -32,7 +32,7 @@ def _geometry(
     if padding not in ("SAME", "VALID"):
         raise Unsupported("its padding is neither SAME nor VALID")
     scheme = SAME if padding == "SAME" else VALID
-    geometry = geometry_of(*sweeps(image.shape[1:3], window, steps[0], steps[1], scheme))
+    geometry = window_geometry(image.shape[1:3], window, steps[0], steps[1], scheme)
     checked_shape([image.shape[0], *geometry.output, *window, image.shape[3]])
     return geometry
 

@@ -15,9 +15,9 @@ from ..ir.arithmetic import add, apply, mul, sub
 from ..ir.values import FLOAT, Value
 from . import quantization
 from .op import Op, activation_range, checked_shape
-from .registry import ANY, BOOL, INTEGER, NUMBER, REAL, lowers
+from .registry import ANY, BOOL, INTEGER, NUMBER, ONE_SCALE, REAL, lowers
 from .registry import FLOAT as FLOATS
-from .sweeps import VALID, geometry_of, sweeps, windows_along
+from .sweeps import VALID, sweeps, window_geometry, windows_along
 
 _WIDEST_OVERHANG = 64
 _LONGEST_RESIZE = 1 << 20
@@ -30,7 +30,7 @@ def _geometry(op: Op) -> Geometry:
     image = op.ranked(0, 4).shape[1:3]
     if any(taps > 2 * size + _WIDEST_OVERHANG for taps, size in zip(window, image)):
         raise Unsupported("its window is far larger than its image")
-    return geometry_of(*sweeps(image, window, stride, (1, 1), options.padding))
+    return window_geometry(image, window, stride, (1, 1), options.padding)
 
 
 def _pooled(function: str, image: Value, geometry: Geometry) -> Value:
@@ -63,16 +63,10 @@ def _activated_as_stored(op: Op, steps: Value) -> Value:
     return quantization.to_steps(sub(steps, zero_point), output, op.output_dtype(), *limits)
 
 
-def _check_alike(op: Op) -> None:
-    if op.moved(0) is not op[0]:
-        raise Unsupported("its tensors differ in quantization, which TFLite's kernel ignores")
-
-
-@lowers("MAX_POOL_2D", NUMBER)
+@lowers("MAX_POOL_2D", NUMBER, limits=ONE_SCALE)
 def max_pool(op: Op) -> Value:
-    _check_alike(op)
     activation = op.options("Pool2D").fusedActivationFunction
-    image, geometry = op[0], _geometry(op)
+    image, geometry = op.unscaled(0), _geometry(op)
     folded = windows.absorb_padding(image, geometry, neutral_element("max", image.dtype))
     # The padding can go only if every window still holds a real element.
     margins = [(folded[1].before[a], folded[1].after(a, folded[0].shape[a + 1])) for a in (0, 1)]
@@ -84,17 +78,15 @@ def max_pool(op: Op) -> Value:
     return op.result(largest, activation)
 
 
-@lowers("AVERAGE_POOL_2D", REAL)
+@lowers("AVERAGE_POOL_2D", REAL, limits=ONE_SCALE)
 def average_pool(op: Op) -> Value:
     if op.kind(0) != "quantized":
         return op.result(
             _average(op[0], _geometry(op)), op.options("Pool2D").fusedActivationFunction
         )
-    _check_alike(op)
+    stored = arithmetic.widen(op.unscaled(0), 0)
     # TFLite rounds the mean of the stored integers away from zero.
-    return _activated_as_stored(
-        op, apply("round_away", _average(arithmetic.widen(op[0], 0), _geometry(op)))
-    )
+    return _activated_as_stored(op, apply("round_away", _average(stored, _geometry(op))))
 
 
 @lowers("L2_POOL_2D", REAL)
@@ -110,6 +102,8 @@ def reduce_window(op: Op) -> Value:
     if function is None or (function in ("and", "or")) != (op.kind(0) == "bool"):
         raise Unsupported("its function does not suit its type")
     window, strides, dilations = (op.ints(number, x.rank) for number in (2, 3, 4))
+    if any((taps - 1) * gap >= size for taps, gap, size in zip(window, dilations, x.shape)):
+        raise Unsupported("its window is larger than its input")
     for axis, sweep in enumerate(sweeps(x.shape, window, strides, dilations, VALID)):
         reduced = arithmetic.reduce(function, windows_along(x, axis, sweep), [axis + 1])
         x = layout.select(reduced, axis + 1, 0)
@@ -120,7 +114,7 @@ def _new_sizes(op: Op) -> list[tuple[int, int]]:
     """(axis, size), width first: it is cheapest while there are still few rows."""
     height, width = op.ints(1, 2)
     if min(height, width, *op.ranked(0, 4).shape[1:3]) < 1:
-        raise InvalidModel("its sizes must be positive")
+        raise Unsupported("its sizes are not positive")
     if max(height, width) > _LONGEST_RESIZE:
         raise Unsupported(f"a size of {max(height, width)} is too large")
     checked_shape([op[0].shape[0], height, width, op[0].shape[3]])
@@ -152,13 +146,12 @@ def resize_nearest(op: Op) -> Value:
     return image
 
 
-@lowers("RESIZE_BILINEAR", REAL, limits="constant size")
+@lowers("RESIZE_BILINEAR", REAL, limits=f"constant size; {ONE_SCALE}")
 def resize_bilinear(op: Op) -> Value:
     options, is_quantized = op.options("ResizeBilinear"), op.kind(0) == "quantized"
     if options.alignCorners and options.halfPixelCenters:
         raise InvalidModel("it asks for both aligned corners and half-pixel centres")
-    _check_alike(op)
-    image = unchanged = arithmetic.widen(op[0], 0) if is_quantized else op[0]
+    image = unchanged = arithmetic.widen(op.unscaled(0), 0) if is_quantized else op[0]
     for axis, size in _new_sizes(op):
         old = image.shape[axis]
         locate = _ten_bit_positions if op[0].dtype.kind == "i" else _source_positions

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..errors import InvalidModel, Unsupported
+from ..errors import Unsupported
 from ..ir import arithmetic, layout
 from ..ir.arithmetic import apply, cast, div, mul, reduce, sub
 from ..ir.values import FLOAT, INT, LONG, Value
@@ -79,7 +79,7 @@ def arg_extremum(op: Op) -> Value:
         first = reduce("min", arithmetic.where(is_best, positions, length), [axis])
         first = arithmetic.where(apply("equal", first, length), 0, first)  # all were NaN
     if op.output_dtype() not in (INT, LONG):
-        raise InvalidModel("its output must be int32 or int64")
+        raise Unsupported("its output is neither int32 nor int64")
     return cast(layout.select(first, axis, 0), op.output_dtype())
 
 
@@ -95,11 +95,13 @@ def cumsum(op: Op) -> Value:
 
 
 def _shifted_logits(op: Op, beta: float) -> tuple[Value, list[int]]:
-    last = [axis_in(-1, op[0].rank)]
+    if op[0].rank == 0:
+        raise Unsupported("its input is a scalar")
+    last = [op[0].rank - 1]
     return mul(sub(op.real(0), reduce("max", op.real(0), last)), beta), last
 
 
-@lowers("SOFTMAX", REAL)
+@lowers("SOFTMAX", REAL, limits="a quantized output spans 0 to 1")
 def softmax(op: Op) -> Value:
     if op.kind(0) == "quantized":
         scale, zero_point = quantization.per_tensor(op.operator.outputs[0])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..errors import InvalidModel, Unsupported
 from ..graph import Operator
 from ..ir.values import Value, credit
@@ -21,6 +23,8 @@ COMPLEX = ("complex64",)
 REAL = FLOAT + QUANTIZED
 NUMBER = REAL + INTEGER
 ANY = (*NUMBER, *BOOL, *COMPLEX, "other")
+
+ONE_SCALE = "one quantization for all its tensors"
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,10 @@ def lower(operator: Operator, inputs: Iterable[Value | None]) -> Lowered:
     op = Op(operator, list(inputs))
     if op.kind(lowering.typed_by) not in lowering.types:
         name = op.tensor(lowering.typed_by).type.lower()
-        raise Unsupported(f"it takes {', '.join(lowering.types)} tensors, not plain {name}")
-    result = lowering.function(op)
+        form = "quantized" if op.kind(lowering.typed_by) == "quantized" else "plain"
+        raise Unsupported(f"it takes {', '.join(lowering.types)} tensors, not {form} {name}")
+    with np.errstate(all="ignore"):  # extreme options and scales overflow as they do in TFLite
+        result = lowering.function(op)
     outputs = [result] if isinstance(result, Value) else list(result)
     if len(outputs) != len(operator.outputs):
         raise InvalidModel(f"it has {len(operator.outputs)} outputs, but makes {len(outputs)}")

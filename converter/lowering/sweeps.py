@@ -48,7 +48,8 @@ def sweeps(
         reach = (taps - 1) * gap + 1
         count = -(-size // step) if padding == SAME else (size - reach + step) // step
         if count < 0:
-            raise InvalidModel(f"its window of {reach} is larger than the image, of {size}")
+            fault = Unsupported if reach < size + 2 * step else InvalidModel  # TFLite rounds to 0
+            raise fault(f"its window of {reach} is larger than the image, of {size}")
         before = max(0, (count - 1) * step + reach - size) // 2
         result.append(Sweep(taps, count, step, gap, before))
     checked_shape([sweep.span for sweep in result])
@@ -63,6 +64,17 @@ def geometry_of(down: Sweep, across: Sweep) -> Geometry:
         (down.dilation, across.dilation),
         (down.before, across.before),
     )
+
+
+def window_geometry(
+    image: Sequence[int],
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: int,
+) -> Geometry:
+    """Each sequence is (height, width)."""
+    return geometry_of(*sweeps(image, window, strides, dilations, padding))
 
 
 def windows_along(value: Value, axis: int, sweep: Sweep) -> Value:
