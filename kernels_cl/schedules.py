@@ -12,7 +12,7 @@ from .targets import Schedule, Target
 
 CACHE_BYTES = 256 * 1024  # what a CPU core can count on keeping near
 WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4}
-PACKED_CHANNELS = {"float": 1, "long": 1, "pairs": 2, "quads": 4}
+PACKED_CHANNELS = {"float": 1, "long": 1, "twins": 2, "pairs": 2, "quads": 4}
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
 # Below this many multiply-adds the extra launches, and Winograd's rounding, buy nothing.
 _WINOGRAD_WORK = 20_000_000
@@ -42,7 +42,8 @@ class ConvProblem:
         return self.image[4] * (self.geometry.window[1] if is_dense else 1)
 
     def accepts(self, s: Schedule) -> bool:
-        if not _is_sound(s) or s.arithmetic not in self.arithmetics or s.pixels > self.pixels:
+        needed = "float" if s.arithmetic == "twins" else s.arithmetic
+        if not _is_sound(s) or needed not in self.arithmetics or s.pixels > self.pixels:
             return False
         if s.algorithm in WINOGRAD_TILES:
             return self.allows_winograd
@@ -238,7 +239,8 @@ def _window(problem: WindowProblem, target: Target) -> Schedule:
     if target.serial:
         return replace(schedule, pixels=_evenest_tile(width, min(8, width)))
     items = problem.image[0] * math.prod(problem.geometry.output) * problem.image[3] // 4
-    return replace(schedule, pixels=min(width, max(1, min(4, items // target.busy_items))))
+    fewest = 2 if items >= target.busy_items // 2 else 1  # a pair shares its weights and columns
+    return replace(schedule, pixels=min(width, max(fewest, min(4, items // target.busy_items))))
 
 
 def _reduce(problem: ReduceProblem, target: Target) -> Schedule:
