@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .expressions import DType
+from .expressions import DType, type_name
 from .family import Coordinates, Family
 from .functions import starting_value
 from .geometry import Geometry
@@ -99,6 +99,7 @@ class ConvFamily(ProductFamily):
 
     Weights are [groups, blocks, kh, kw, in / packed, block size * packed], where `packed` input
     channels lie side by side: two for "pairs" of int16, four for "quads" of int8, else one.
+    With few outputs, float "twins" keep two partial sums each and so need half the broadcasts.
     """
 
     template = "conv"
@@ -107,8 +108,25 @@ class ConvFamily(ProductFamily):
 
     @property
     def accumulator(self) -> DType:
-        types = {"float": np.float32, "long": np.int64}
+        types = {"float": np.float32, "twins": np.float32, "long": np.int64}
         return np.dtype(types.get(self.schedule.arithmetic, np.int32))
+
+    @property
+    def packed(self) -> int:
+        return PACKED_CHANNELS[self.schedule.arithmetic]
+
+    def totals(self, sums: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+        """(first channel, lanes, expression) for one pixel's accumulators."""
+        lanes = self.schedule.lanes
+        if self.schedule.arithmetic != "twins":
+            yield from ((number * lanes, lanes, name) for number, name in enumerate(sums))
+            return
+        for number in range(0, len(sums), 2):
+            names = sums[number : number + 2]
+            kind = type_name(self.accumulator, lanes * len(names))
+            halves = (", ".join(f"{name}.{half}" for name in names) for half in ("even", "odd"))
+            total = " + ".join(f"({kind})({half})" for half in halves)
+            yield number * lanes, lanes * len(names), f"({total})"
 
     @property
     def prefetches(self) -> bool:
@@ -119,7 +137,7 @@ class ConvFamily(ProductFamily):
         self, group: Index, block: Index, place: Sequence[Tile], ky: Index, kx: Index, c: Index
     ) -> Index:
         """The first tiles of a block each fetch a part of the next block, a little at each step."""
-        s, packed = self.schedule, PACKED_CHANNELS[self.schedule.arithmetic]
+        s, packed = self.schedule, self.packed
         steps = (*self.geometry.window, self.image[4] // max(s.depth, packed))
         width = s.lanes * s.vectors * max(s.depth, packed)
         block_size, blocks = math.prod(steps) * width, -(-self.outputs // (s.lanes * s.vectors))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .expressions import widest_lanes
@@ -13,6 +13,7 @@ from .targets import Schedule, Target
 CACHE_BYTES = 256 * 1024  # what a CPU core can count on keeping near
 WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4}
 PACKED_CHANNELS = {"float": 1, "long": 1, "twins": 2, "pairs": 2, "quads": 4}
+_LATENCY = 4.6  # cycles, with some slack, before an accumulator can be used again
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
 # Below this many multiply-adds the extra launches, and Winograd's rounding, buy nothing.
 _WINOGRAD_WORK = 20_000_000
@@ -134,44 +135,42 @@ def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
     likes_pairs = target.lanes >= 8 and problem.image[4] % 2 == 0
     preferred = ("pairs", "float", "long") if likes_pairs else ("float", "pairs", "long")
     arithmetic = next(kind for kind in preferred if kind in problem.arithmetics)
-    few_outputs = problem.outputs < target.lanes and problem.run >= target.lanes
-    if few_outputs and "float" in problem.arithmetics:
+    has_twins = arithmetic == "float" and likes_pairs and problem.fixed_weights
+    few_outputs = problem.outputs < (4 if has_twins else target.lanes)
+    if few_outputs and problem.run >= target.lanes and "float" in problem.arithmetics:
         outputs = problem.outputs if problem.outputs <= 4 else -(-problem.outputs // 2)
         most = min(8, (target.registers - outputs - 1) // outputs, problem.pixels)
         pixels = _evenest_tile(problem.geometry.output[1], most)
         return Schedule(True, target.lanes, "dot", pixels=pixels, vectors=outputs)
-    lanes = widest_lanes(problem.outputs, min(target.lanes, 16 // PACKED_CHANNELS[arithmetic]))
-    spare = target.registers - 1 - (arithmetic != "float")
-    tiles = [
-        (pixels, vectors)
-        for pixels, vectors in itertools.product(range(1, 13), range(1, 9))
-        if pixels <= problem.pixels
-        and vectors * lanes <= problem.outputs
-        and (pixels + 1) * vectors <= spare
-    ]
-    pixels, vectors = min(tiles, key=lambda tile: _tile_cycles(problem, lanes, *tile))
+    tiles = list(_register_tiles(problem, target, arithmetic))
+    tiles += _register_tiles(problem, target, "twins") if has_twins else []
     weight_bytes = problem.terms * problem.outputs * problem.image[3] * 4
     weight_bytes //= PACKED_CHANNELS[arithmetic]
-    return Schedule(
-        True,
-        lanes,
-        _cheapest_cpu_algorithm(problem, target),
-        arithmetic,
-        pixels,
-        vectors,
+    return replace(
+        min(tiles, key=lambda tile: _tile_cycles(problem, tile)),
+        algorithm=_cheapest_cpu_algorithm(problem, target),
         weights_outermost=weight_bytes > CACHE_BYTES or problem.image[3] > 1,
     )
 
 
-def _tile_cycles(problem: ConvProblem, lanes: int, pixels: int, vectors: int) -> float:
-    """For a core that does two multiply-adds and two loads a cycle, four cycles apart."""
-    count = -(-problem.pixels // pixels) * -(-problem.outputs // (lanes * vectors))
-    products, loads = pixels * vectors, pixels + vectors
-    straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % pixels
-    return count * (
-        (max(products / 2, loads / 1.7, 4.6) + 0.02 * loads + 0.15 * vectors) * problem.terms
-        + (2 * pixels if straddles_rows else 0)
-    )
+def _register_tiles(problem: ConvProblem, target: Target, arithmetic: str) -> Iterator[Schedule]:
+    most_lanes = target.lanes // 2 if arithmetic == "twins" else target.lanes
+    lanes = widest_lanes(problem.outputs, min(most_lanes, 16 // PACKED_CHANNELS[arithmetic]))
+    spare = target.registers - 1 - (arithmetic == "pairs")
+    for vectors in range(1, min(8, problem.outputs // lanes) + 1):
+        most = min(12, problem.pixels, spare // vectors - 1)
+        for pixels in range(max(1, most - 4), most + 1):
+            yield Schedule(True, lanes, "direct", arithmetic, pixels, vectors)
+
+
+def _tile_cycles(problem: ConvProblem, s: Schedule) -> float:
+    """For a core that does two multiply-adds, two loads and one broadcast a cycle."""
+    count = -(-problem.pixels // s.pixels) * -(-problem.outputs // (s.lanes * s.vectors))
+    products, loads = s.pixels * s.vectors, s.pixels + s.vectors
+    step = max(products / 2, s.pixels, loads / 1.7, _LATENCY) + 0.1 * s.vectors
+    straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % s.pixels
+    once = (2 * s.pixels if straddles_rows else 0) + products * (1 + (s.arithmetic == "twins"))
+    return count * (step * problem.terms / PACKED_CHANNELS[s.arithmetic] + once)
 
 
 def _evenest_tile(width: int, most: int) -> int:

@@ -85,7 +85,7 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
     fill = 0
     if schedule.arithmetic == "quads":
         (image, fill), (weights, _) = unwidened(image), unwidened(weights)
-    elif schedule.arithmetic != "float":
+    elif schedule.arithmetic in ("pairs", "long"):
         image, weights = _as_shorts(image), _as_shorts(weights)
     if schedule.algorithm == "im2col":
         image, weights, geometry = _im2col(image, weights, geometry, fill)
@@ -93,6 +93,8 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
     image, weights = (layout.pad_axis(operand, 4, 0, spare) for operand in (image, weights))
     if schedule.serial:
         image, geometry = _explicitly_padded(image, geometry, fill)
+    if schedule.arithmetic == "twins":
+        image = side_by_side(image, 4)
     groups, outputs = weights.shape[:2]
     family = families.ConvFamily(schedule, image.shape, geometry, outputs, fill)
     operands = (readable(image, schedule), _packed(weights, schedule))

@@ -130,19 +130,23 @@ class _Planner:
         edges = np.arange(chunks + 1) * run[-1].rows // chunks
         bands = np.unique(np.arange(self._threads + 1) * chunks // self._threads)
         first, end = {run[-1]: edges[:-1]}, {run[-1]: edges[1:]}
-        band_cycles = np.zeros(len(bands) - 1)
+        band_cycles = added = np.zeros(len(bands) - 1)
         scratch = weights = 0
         for count, step in enumerate(reversed(run), 1):
             if count > 1:
                 first[step], end[step] = self._needed(step, first, end)
-                scratch += self._scratch_bytes(step, first[step], end[step])
+                if not self._only_widens(run[1 - count], step):
+                    scratch += self._scratch_bytes(step, first[step], end[step])
+                else:
+                    band_cycles = band_cycles - 0.7 * added
             fresh = end[step] - np.maximum(first[step], np.append(0, end[step][:-1]))
             fewest = step.call.family.fewest_rows if step.call else 1
             if scratch > MOST_SCRATCH or (fewest > 1 and np.any((fresh > 0) & (fresh < fewest))):
                 return
             rows = end[step][bands[1:] - 1] - first[step][bands[:-1]]
             cycles = self._cycles[step] * _overlap(step, fresh) / step.rows
-            band_cycles = band_cycles + rows * cycles
+            added = rows * cycles
+            band_cycles = band_cycles + added
             weights += self._weights[step]
             if count == 1:
                 continue

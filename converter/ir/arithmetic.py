@@ -39,6 +39,11 @@ def apply(
         if folded is not None:
             return layout.full(shape, folded, result)
     values = [layout.broadcast_to(value, shape) for value in values]
+    if repeated := set.intersection(*map(layout.broadcast_axes, values)):
+        for axis in repeated:
+            values = [layout.narrow(value, axis, 0, 1) for value in values]
+        once = apply(function, *values, dtype=result, parameters=parameters)
+        return layout.broadcast_to(once, shape)
     order = layout.storage_order(values)
     stored = tuple(layout.transpose(value, order) for value in values)
     computed = Apply(stored[0].shape, result, stored, function, parameters)

@@ -142,6 +142,14 @@ def broadcast_to(source: Value, shape: Sequence[int]) -> Value:
     )
 
 
+def broadcast_axes(value: Value) -> set[int]:
+    """The long axes along which a value only repeats itself."""
+    if not isinstance(value, View):
+        return set()
+    used = value.offset.names
+    return {a for a, size in enumerate(value.shape) if size > 1 and axis_name(a) not in used}
+
+
 def storage_order(values: Sequence[Value]) -> tuple[int, ...]:
     """The order of axes in which these tensors lie in memory.
 

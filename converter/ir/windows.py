@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 
 from ...kernels_cl.geometry import Geometry
 from ..errors import InvalidModel
-from . import layout
-from .values import FLOAT, Apply, Conv, Pad, Value, View, Window, base_of
+from . import arithmetic, layout
+from .values import FLOAT, Apply, Concat, Conv, Pad, Value, View, Window, base_of
 
 Bounds = tuple[int, int] | None
 LARGEST_EXACT_FLOAT = 2**24
@@ -45,6 +46,9 @@ def convolve(image: Value, weights: Value, geometry: Geometry, bounds: Bounds = 
     if depth == 0 or channels % depth or outputs % (channels // depth):
         raise InvalidModel(f"a filter {list(weights.shape)} does not fit {channels} channels")
     groups = channels // depth
+    is_pointwise = geometry == Geometry((1, 1), (height, width))
+    if is_pointwise and groups == 1 and not bounds and (sums := _by_parts(image, weights)):
+        return sums
     floats_are_exact = bounds is None or math.prod(bounds) * geometry.taps <= LARGEST_EXACT_FLOAT
     if depth == 1 and groups > 1 and floats_are_exact:
         repeated = layout.remap(image, 3, [outputs], lambda c: c // (outputs // groups))
@@ -56,6 +60,29 @@ def convolve(image: Value, weights: Value, geometry: Geometry, bounds: Bounds = 
     )
     grouped = Conv((*shape[:3], groups, outputs // groups), FLOAT, operands, geometry, bounds)
     return layout.reshape(grouped, shape)
+
+
+def _by_parts(image: Value, weights: Value) -> Value | None:
+    """A 1x1 convolution does the joined channels that are the same at every pixel just once."""
+    if not isinstance(image, Concat) or image.axis != 3:
+        return None
+    is_uniform = [layout.broadcast_axes(part) >= {1, 2} for part in image.operands]
+    if len(set(is_uniform)) == 1:
+        return None
+    starts = itertools.accumulate((part.shape[3] for part in image.operands), initial=0)
+    filters = [layout.narrow(weights, 3, at, x.shape[3]) for at, x in zip(starts, image.operands)]
+
+    def product(uniform: bool) -> Value:
+        chosen = [n for n, flag in enumerate(is_uniform) if flag == uniform]
+        parts = [image.operands[n] for n in chosen]
+        if uniform:
+            parts = [layout.narrow(layout.narrow(part, 1, 0, 1), 2, 0, 1) for part in parts]
+        geometry = Geometry((1, 1), (parts[0].shape[1], parts[0].shape[2]))
+        return convolve(
+            layout.concat(parts, 3), layout.concat([filters[n] for n in chosen], 3), geometry
+        )
+
+    return arithmetic.add(product(True), product(False))
 
 
 def matmul(left: Value, right: Value, bounds: Bounds = None) -> Value:

@@ -2,7 +2,8 @@
 <%
   groups, inputs = op.image[3:]
   height, width = op.geometry.window
-  packed = {"pairs": 2, "quads": 4}.get(s.arithmetic, 1)
+  packed = op.packed
+  width_of_sum = s.lanes * (2 if s.arithmetic == "twins" else 1)
   depth = max(s.depth, packed)
   n = s.lanes if s.lanes > 1 else ""
   vectors = range(s.vectors)
@@ -15,7 +16,7 @@
   pixels = op.tile_pixels(place)
 %>
   % for p in range(s.pixels):
-  ${type(op.accumulator, s.lanes)} ${", ".join(f"sum{p}_{v} = 0" for v in vectors)};
+  ${type(op.accumulator, width_of_sum)} ${", ".join(f"sum{p}_{v} = 0" for v in vectors)};
   % endfor
   % for ky in k.loop("ky", height):
   % for kx in k.loop("kx", width, op.column_unroll):
@@ -37,7 +38,9 @@
   value = k.read_padded(at, op.image[:3], op.padding)
 %>
       % for v in vectors:
-        % if packed > 1:
+        % if s.arithmetic == "twins":
+    sum${p}_${v} += (${value.vector(2)}).s${"01" * s.lanes} * ${w[0][v]};
+        % elif packed > 1:
     sum${p}_${v} = lc_dot_${s.arithmetic}${n}(sum${p}_${v}, ${value.vector(packed)}, ${w[0][v]});
         % elif s.arithmetic == "long":
     sum${p}_${v} += (long)${value} * CONVERT(long${n}, ${w[0][v]});
@@ -54,8 +57,8 @@
   % endfor
   % endfor
   % for p, pixel in enumerate(pixels):
-    % for v in vectors:
-  ${k.store(k.value(f"sum{p}_{v}", op.accumulator, s.lanes), *pixel, group.start, block.start + v * s.lanes + lane(s.lanes))}
+    % for first, lanes, text in op.totals([f"sum{p}_{v}" for v in vectors]):
+  ${k.store(k.value(text, op.accumulator, lanes), *pixel, group.start, block.start + first + lane(lanes))}
     % endfor
   % endfor
 % endfor
