@@ -113,6 +113,27 @@ def test_ones_dialect_hides_shapes_and_reuses_feeds(tmp_path):
     assert_all_pass(cases, "spec spec_2")
 
 
+def test_convolutions_whose_types_tflite_does_not_pair(tmp_path):
+    cases = cases_of(
+        tmp_path,
+        """
+        x, y = (f("t", "TENSOR_FLOAT32", "{1, 1, 2, 1}") for f in (Input, Output))
+        w = Parameter("w", "TENSOR_FLOAT32", "{1, 1, 1, 1}", [-2])
+        b = Parameter("b", "TENSOR_FLOAT32", "{1}", [3])
+        Model().Operation("CONV_2D", x, w, b, 1, 1, 1, 0).To(y)
+        def typed(image, filter):
+            types = {x: image, y: image, w: filter, b: ("TENSOR_INT32", 0.25, 0)}
+            return DataTypeConverter().Identify(types)
+        signed = ("TENSOR_QUANT8_ASYMM_SIGNED", 0.5, -20)
+        unsigned = ("TENSOR_QUANT8_ASYMM", 0.5, 90)
+        channels = ("TENSOR_QUANT8_SYMM_PER_CHANNEL", 0, 0, SymmPerChannelQuantParams(0, [0.5]))
+        example = Example({x: [5, -10], y: [-7, 23]})
+        example.AddVariations(typed(signed, signed), typed(unsigned, channels))
+        """,
+    )
+    assert_all_pass(cases, "spec spec_quant8_signed spec_channelQuant8")
+
+
 GRID = np.arange(1.0, 7).reshape(1, 2, 3, 1)
 HALF = 1 / (1 + np.exp(-1))  # a gate that is fed 1
 ONE, ZERO, NOTHING = np.ones((1, 1)), np.zeros(1), np.zeros(0)

@@ -57,8 +57,7 @@ def _convolution(name: str, extra_inputs: int) -> Rule:
         window = _Window.read(c, 3, explicit=len(c) > flag and c[flag].element != BOOL)
         activation = window.end + extra_inputs
         dilations = _pair(c, activation + 2, default=1)
-        weights = c[1]
-        height, width = ((n - 1) * d + 1 for n, d in zip(weights.shape[1:], dilations))
+        height, width = ((n - 1) * d + 1 for n, d in zip(c[1].shape[1:], dilations))
 
         def convolve(x: Tensor) -> Tensor:
             options, pads = window.fit(x, (height, width))
@@ -67,31 +66,42 @@ def _convolution(name: str, extra_inputs: int) -> Rule:
             if name == "DEPTHWISE_CONV_2D":
                 options["depth_multiplier"] = c.number(window.end)
             padded = c.add("PAD", x, pads) if pads else x
-            signed, to = _signed_like_filter(c, padded)
-            result = c.add(name, signed, weights, scaled_bias(x, weights, c[2]), to=to, **options)
-            return c.converted(result, c.output)
+            *inputs, to = _operands(c, padded)
+            return c.converted(c.add(name, *inputs, to=to, **options), c.output)
 
         return c.in_nhwc(activation + 1, convolve)
 
     return rule
 
 
-def _signed_like_filter(c: Call, x: Tensor) -> tuple[Tensor, Element]:
-    """The input, and the output's type. TFLite has no uint8 convolution with an int8 filter."""
-    if (x.element.type, c[1].element.type) != ("UINT8", "INT8"):
-        return x, c.output
-    before, after = (Element("INT8", e.scales, e.zero_point - 128) for e in (x.element, c.output))
-    return c.converted(x, before), after
+def _operands(c: Call, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Element]:
+    """A convolution's input, filter and bias, and its output's type, in types that TFLite takes.
+
+    Its int8 kernels allow a filter no zero point, and its uint8 kernels take no int8 filter.
+    """
+    weights, output = c[1], c.output
+    if x.element.scales and weights.element.type == "INT8":
+        name = "UINT8" if weights.element.zero_point else "INT8"
+        x, weights = (c.converted(t, _as_byte(t.element, name)) for t in (x, weights))
+        output = _as_byte(output, name)
+    return x, weights, scaled_bias(x, weights, c[2]), output
+
+
+def _as_byte(element: Element, name: str) -> Element:
+    """The same real values in the other 8-bit type."""
+    if element.type == name or element.type not in ("INT8", "UINT8"):
+        return element
+    return Element(name, element.scales, element.zero_point + (128 if name == "UINT8" else -128))
 
 
 def _transpose_conv_2d(c: Call) -> Tensor:
     explicit = len(c) == 11
     window = _Window.read(c, 3 if explicit else 4, explicit)
-    weights, nchw = c[1], c.number(window.end + 1)
+    nchw = c.number(window.end + 1)
 
     def convolve(x: Tensor) -> Tensor:
-        x, to = _signed_like_filter(c, x)
-        inputs = weights, x, scaled_bias(x, weights, c[2])
+        x, weights, bias, to = _operands(c, x)
+        inputs = weights, x, bias
         options: dict[str, Any] = {"stride_h": window.strides[0], "stride_w": window.strides[1]}
         options["fused_activation_function"] = c.activation(window.end)
         if isinstance(window.padding, str):
