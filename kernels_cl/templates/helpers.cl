@@ -102,7 +102,8 @@ static inline int${n} lc_dot_pairs${n}(int${n} sum, short2 pair, short${wide} we
 static inline int${n} lc_dot_quads${n}(int${n} sum, char4 quad, char${4 * lanes} weights) {
 #if defined(__opencl_c_integer_dot_product_input_4x8bit)
 #define DOT(b) dot(quad, b)
-#elif defined(cl_arm_integer_dot_product_int8)
+## A compiler that names AMD's extensions too, as Oclgrind's does, names all and has none.
+#elif defined(cl_arm_integer_dot_product_int8) && !defined(cl_amd_media_ops)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define DOT(b) arm_dot(quad, b)
 #else
