@@ -81,7 +81,7 @@ def rnn(op: Op) -> Value:
 @lowers(
     "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
     REAL,
-    limits=f"{_STEPS}; no basic or diagonal form; int8 needs 16-bit gates and no layer normalisation",
+    limits=f"{_STEPS}; not basic or diagonal; int8 needs 16-bit gates and no layer normalisation",
 )
 def lstm(op: Op) -> Value:
     options, time_axis = _options_and_time_axis(op, "LSTM", "UnidirectionalSequenceLSTM")
