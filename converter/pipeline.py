@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import graphlib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +15,7 @@ from .backend.variant import compile_variant
 from .embedding import embed_plan, original_of
 from .errors import InvalidModel, LiteclError
 from .fingerprint import check_nodes
-from .graph import Model, Operator, Shape, Subgraph
+from .graph import Model, Operator, Shape, Subgraph, Tensor
 from .graph_checks import called_subgraphs
 from .partition import partition
 from .plan import Plan, Refusal, SubgraphPlan, Variant
@@ -22,6 +24,7 @@ from .reader import read_model
 from .regions import Lowering, lower_subgraph, regions_of, weights_for_the_host
 
 Shapes = tuple[Shape, ...]
+_TRIAL_SIZES = (32, 224, 256, 480, 2048, 16000)
 _FOR_THE_HOST = "it makes weights for an operator that stays on the CPU"
 
 
@@ -127,18 +130,40 @@ def _lower_at_each(model: Model, graph: Subgraph, shapes: Sequence[Shapes]) -> l
     """An operator that is refused at one shape is refused at all, so that partitions agree."""
     refused: dict[int, str] = {}
     while True:
-        lowerings = []
-        for number, input_shapes in enumerate(shapes):
-            try:
-                lowerings.append(lower_subgraph(model, graph, input_shapes, refused))
-            except InvalidModel:
-                # Dynamic dimensions are stored as 1, which the graph may not accept.
-                is_dynamic = any(-1 in tensor.shape_signature for tensor in graph.inputs)
-                if not (number == 0 and is_dynamic and len(shapes) > 1):
-                    raise
+        lowerings = [lower_subgraph(model, graph, given, refused) for given in shapes[1:]]
+        if shapes:
+            lowerings[:0] = _lower_at_stored(model, graph, shapes[0], refused, must=not lowerings)
         refused = {index: why for lowering in lowerings for index, why in lowering.refusals.items()}
         if all(lowering.refusals.keys() == refused.keys() for lowering in lowerings):
             return lowerings
+
+
+def _lower_at_stored(
+    model: Model, graph: Subgraph, shapes: Shapes, refused: Mapping[int, str], must: bool
+) -> list[Lowering]:
+    """Dynamic dimensions are stored as 1, which the graph may not accept.
+
+    If no other shape is asked for, one that works is still needed to settle what is claimed.
+    """
+    try:
+        return [lower_subgraph(model, graph, shapes, refused)]
+    except InvalidModel:
+        if not any(-1 in tensor.shape_signature for tensor in graph.inputs):
+            raise
+        for size, keeps_batch in itertools.product(_TRIAL_SIZES if must else (), (True, False)):
+            trial = tuple(_with_dynamic_sizes(tensor, size, keeps_batch) for tensor in graph.inputs)
+            with contextlib.suppress(InvalidModel):
+                return [lower_subgraph(model, graph, trial, refused)]
+        if must:
+            raise
+        return []
+
+
+def _with_dynamic_sizes(tensor: Tensor, size: int, keeps_batch: bool) -> Shape:
+    return tuple(
+        size if signature < 0 and (axis > 0 or not keeps_batch) else stored
+        for axis, (stored, signature) in enumerate(zip(tensor.shape, tensor.shape_signature))
+    )
 
 
 def _plan_subgraph(

@@ -61,6 +61,11 @@ class Index:
     def is_linear(self) -> bool:
         return all(atom.inner is None for atom, _ in self.terms)
 
+    @property
+    def is_tangled(self) -> bool:
+        """Whether it holds so many divisions that substituting it into more would be unwise."""
+        return not self.is_linear and str(self).count("(") > 12
+
     def step(self, name: str) -> int | None:
         """The change for each unit of a variable, or None if that is not constant."""
         step = 0

@@ -5,6 +5,7 @@ Whatever is not stored is computed on the spot. That is all there is to fusion i
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -132,6 +133,10 @@ class Access:
     def _view(self, view: View, position: Index) -> Expression:
         if view.is_reshape:
             return self.compute(view.source, position)
+        if position.is_tangled:  # naming it keeps nested maps from growing without bound
+            if lanes_of(position) > 1:
+                return self._lane_by_lane(view, position)
+            position = self.source.bounded(position, 0, view.size - 1)
         offset = offset_at(view, position)
         if self._is_stored(view.source) and view.size < view.source.size:
             storage = self._places[view.source]
@@ -177,7 +182,7 @@ class Access:
     def _piecewise(self, value: Pad | Concat, position: Index) -> Expression:
         coordinates = unflatten(position, value.shape)
         branches = []
-        for part, origin in _pieces(value):
+        for part, origin in _pieces(value, coordinates):
             inside = [at - start for at, start in zip(coordinates, origin)]
             tests = [
                 test
@@ -217,7 +222,7 @@ class Access:
             return self._lane_by_lane(value, position)
         first = at_lane(coordinates[axis], 0)
         edges = {0, value.shape[axis]}
-        for part, origin in _pieces(value):
+        for part, origin in _pieces(value, coordinates):
             edges |= {origin[axis], origin[axis] + part.shape[axis]}
         ranges = [
             (max(low, first.low), min(high - lanes, first.high))
@@ -251,14 +256,17 @@ class Access:
         return self.source.named(joined([scalar.text for scalar in scalars], value.dtype))
 
 
-def _pieces(value: Pad | Concat) -> list[tuple[Value, Sequence[int]]]:
-    """Each part with the coordinates of its first element."""
+def _pieces(value: Pad | Concat, at: Sequence[Index]) -> list[tuple[Value, Sequence[int]]]:
+    """The parts that these coordinates may lie in, each with those of its first element."""
     if isinstance(value, Pad):
         return [(value.source, value.before)]
-    starts = itertools.accumulate((part.shape[value.axis] for part in value.operands), initial=0)
+    starts, along = value.starts, at[value.axis]
+    first, end = (
+        bisect.bisect(starts, bound, 1, len(starts) - 1) for bound in (along.low, along.high)
+    )
     return [
-        (part, [start if axis == value.axis else 0 for axis in range(value.rank)])
-        for part, start in zip(value.operands, starts)
+        (value.operands[n], [starts[n] if axis == value.axis else 0 for axis in range(value.rank)])
+        for n in range(first - 1, end)
     ]
 
 

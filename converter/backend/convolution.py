@@ -126,11 +126,11 @@ def _packed(weights: Value, schedule: Schedule) -> Value:
     blocks = layout.reshape(blocks, (*outer, block * packed))
     if not weights.is_static:
         is_contiguous = isinstance(blocks, View) and blocks.offset.step(axis_name(5)) == 1
-        return readable(blocks, schedule) if is_contiguous else arithmetic.stored(blocks)
+        return readable(blocks, schedule) if is_contiguous else layout.stored(blocks)
     rows = groups * outer[1]
     if schedule.weights_in_image and max(rows, blocks.size // rows // 4) <= _LARGEST_IMAGE:
         return Apply(blocks.shape, blocks.dtype, (blocks,), "copy", (blocks.size // rows // 4,))
-    return arithmetic.stored(blocks)
+    return layout.stored(blocks)
 
 
 def _im2col(
@@ -149,14 +149,14 @@ def _im2col(
     patches, weights = (
         layout.pad_axis(operand, 4, 0, -terms % 4) for operand in (patches, weights)
     )
-    return arithmetic.stored(patches), weights, Geometry((1, 1), geometry.output)
+    return layout.stored(patches), weights, Geometry((1, 1), geometry.output)
 
 
 def _dot(image: Value, weights: Value, problem: ConvProblem, schedule: Schedule) -> Value:
     geometry = problem.geometry
     image, geometry = _explicitly_padded(image, geometry)
     if isinstance(image, View) and not image.is_reshape:
-        image = arithmetic.stored(image) if problem.run > image.shape[4] else side_by_side(image, 4)
+        image = layout.stored(image) if problem.run > image.shape[4] else side_by_side(image, 4)
     family = families.DotFamily(schedule, image.shape, geometry, problem.outputs, problem.run)
     operands = (readable(image, schedule), readable(side_by_side(weights, 4), schedule))
     return Call((*family.pixel_shape, *weights.shape[:2]), FLOAT, operands, family)

@@ -115,7 +115,9 @@ class Fusion:
         demands: dict[Value, Demand] = defaultdict(dict)
         for value in reversed(self._order):
             demand = demands.pop(value, {})
-            is_repeated = sum(demand.values()) > 1.01 * value.size or len(demand) > MOST_REPEATS
+            only_moves = isinstance(value, Pad | Concat)
+            is_repeated = sum(demand.values()) > 1.01 * value.size and not only_moves
+            is_repeated = is_repeated or len(demand) > MOST_REPEATS
             if is_repeated and not _is_free(value) and value not in self._tails:
                 self._store(value)
             if value in self._tails or value in self.stored:

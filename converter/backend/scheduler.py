@@ -8,7 +8,7 @@ from typing import Any
 
 from ...kernels_cl.schedules import Problem, default_schedule
 from ...kernels_cl.targets import Schedule, Target
-from ..ir.arithmetic import stored
+from ..ir.layout import stored
 from ..ir.values import Apply, Pad, Value, View, axis_name, base_of
 
 

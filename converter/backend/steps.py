@@ -72,10 +72,8 @@ class Steps:
         if is_output:
             self._offer(value, 0, storage)
         elif isinstance(value, Concat) and not is_interleave(value):
-            start = 0
-            for number, part in enumerate(value.operands):
+            for number, (part, start) in enumerate(zip(value.operands, value.starts)):
                 self._offer(value, number, storage.part(value.shape, value.axis, start, part.shape))
-                start += part.shape[value.axis]
 
     def _own_storage(self, value: Value) -> Storage:
         is_given = isinstance(value, Input | Constant)
@@ -128,9 +126,7 @@ class Steps:
         ):
             yield self._step(value, None, schedule, [value])
             return
-        starts = [0]
-        for part in value.operands:
-            starts.append(starts[-1] + part.shape[value.axis])
+        starts = value.starts
         for group in self._groups(value, left):
             step = self._step(value, None, schedule, [value.operands[n] for n in group])
             step.spans = tuple((starts[n], starts[n + 1] - starts[n]) for n in group)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from ...kernels_cl.program import program_text
 from ..graph import Shape
-from ..ir.arithmetic import stored
-from ..ir.layout import flat_view
+from ..ir.layout import flat_view, stored
 from ..ir.values import Value, View, base_of, credit, identity_offset
 from ..plan import (
     Argument,

@@ -92,11 +92,6 @@ def widen(value: Value, zero_point: int, scale: float = 1, dtype: DTypeLike = FL
     return apply("widen", value, dtype=dtype, parameters=(zero_point, scale))
 
 
-def stored(value: Value) -> Value:
-    """A dense copy that no index map sees through."""
-    return Apply(value.shape, value.dtype, (value,), "copy")
-
-
 def reduce(function: str, source: Value, axes: Iterable[int]) -> Value:
     """Reduced axes stay, with size 1."""
     reduced = set(axes)

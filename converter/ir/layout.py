@@ -14,6 +14,7 @@ from ..errors import InvalidModel
 from ..graph import Shape
 from .values import (
     INT,
+    Apply,
     Concat,
     Constant,
     Gather,
@@ -47,12 +48,19 @@ def literal(value: Value) -> Any:
     return base.array.reshape(())[()] if isinstance(base, Constant) and base.size == 1 else None
 
 
+def stored(value: Value) -> Value:
+    """A dense copy that no index map sees through."""
+    return Apply(value.shape, value.dtype, (value,), "copy")
+
+
 def flat_view(source: Value, shape: Sequence[int], offset: Index) -> Value:
     shape = tuple(shape)
     if 0 in shape:
         return constant(np.zeros(shape, source.dtype))
     origins: frozenset[int] = frozenset()
-    if isinstance(source, View):
+    if isinstance(source, View) and source.offset.is_tangled:
+        source = stored(source)
+    elif isinstance(source, View):
         offset, origins, source = offset_at(source, offset), source.origins, source.source
     if shape == source.shape and offset == identity_offset(shape):
         return source

@@ -5,6 +5,8 @@ Build them with the functions in `layout`, `arithmetic` and `windows`, which kee
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -95,6 +97,11 @@ class Pad(Value):
 @dataclass(eq=False, repr=False)
 class Concat(Value):
     axis: int
+
+    @functools.cached_property
+    def starts(self) -> list[int]:
+        """Where each part begins along the axis, and then where the last one ends."""
+        return list(itertools.accumulate((x.shape[self.axis] for x in self.operands), initial=0))
 
 
 @dataclass(eq=False, repr=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -69,8 +68,9 @@ def _by_parts(image: Value, weights: Value) -> Value | None:
     is_uniform = [layout.broadcast_axes(part) >= {1, 2} for part in image.operands]
     if len(set(is_uniform)) == 1:
         return None
-    starts = itertools.accumulate((part.shape[3] for part in image.operands), initial=0)
-    filters = [layout.narrow(weights, 3, at, x.shape[3]) for at, x in zip(starts, image.operands)]
+    filters = [
+        layout.narrow(weights, 3, at, x.shape[3]) for at, x in zip(image.starts, image.operands)
+    ]
 
     def product(uniform: bool) -> Value:
         chosen = [n for n, flag in enumerate(is_uniform) if flag == uniform]

@@ -1,0 +1,161 @@
+"""What the backend promises about stages and memory. Most of it needs no device."""
+
+import itertools
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from hypothesis import given
+from hypothesis import strategies as st
+from model_builder import (
+    Graph,
+    assert_matches_reference,
+    assert_same,
+    invoke,
+    partition_count,
+)
+
+import litecl
+from litecl.converter.backend import arena
+from litecl.converter.backend.storage import Buffer
+from litecl.converter.ir import arithmetic, layout
+from litecl.converter.ir.values import FLOAT, Input, listing
+from litecl.converter.pipeline import Options, convert_model
+from litecl.converter.plan import MemoryKind
+
+both_targets = pytest.mark.parametrize("target", ["cpu", "gpu"])
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
+
+
+def conv(g, x, outputs, taps, inputs, **options):
+    return g.op("CONV_2D", [x, noise(outputs, taps, taps, inputs), noise(outputs)], **options)
+
+
+def variant(content, target):
+    return convert_model(content, Options((target,), compute_units=2)).plan.subgraphs[0].variants[0]
+
+
+def stages(content, target):
+    (code,) = variant(content, target).partitions
+    return code.stages
+
+
+@both_targets
+def test_a_chain_of_layout_operators_is_one_copy(target):
+    g = Graph()
+    x = g.op("PAD", [g.input((2, 3, 4, 5)), [[0, 0], [1, 0], [0, 2], [1, 0]]])
+    x = g.op("RESHAPE", [g.op("TRANSPOSE", [x, [3, 1, 0, 2]]), [9, 32]])
+    content = g.build(g.op("TILE", [g.op("REVERSE_V2", [x, [1]]), [2, 1]]))
+    assert len(stages(content, target)) == 1
+    assert_matches_reference(content, target=target)
+
+
+@both_targets
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_an_unpack_with_300_outputs_is_one_launch(target, axis):
+    g = Graph()
+    shape = (5, 7)[:axis] + (300,) + (5, 7)[axis:]
+    content = g.build(*g.op("UNPACK", [g.input(shape)], outputs=300, num=300, axis=axis))
+    assert len(stages(content, target)) == 1
+
+
+@both_targets
+def test_the_same_convolution_of_each_frame_is_one_launch(target):
+    g = Graph()
+    frames = g.op("UNPACK", [g.input((1, 8, 56, 56, 32))], outputs=8, num=8, axis=1)
+    packed = g.op("PACK", [conv(g, x, 32, 3, 32) for x in frames], values_count=8, axis=1)
+    assert len(stages(g.build(packed), target)) == 1
+
+
+def test_transposes_pads_and_swish_around_convolutions_cost_nothing():
+    g = Graph()
+    x = g.input((1, 12, 12, 8))
+    for _ in range(3):
+        x = g.op("TRANSPOSE", [conv(g, x, 8, 3, 8, padding="VALID"), [0, 3, 1, 2]])
+        x = g.op("MUL", [x, g.op("LOGISTIC", [x])])
+        x = g.op("PAD", [x, [[0, 0], [0, 0], [1, 1], [1, 1]]])
+        x = g.op("TRANSPOSE", [x, [0, 2, 3, 1]])
+    assert len(stages(g.build(conv(g, x, 8, 3, 8)), "gpu")) == 4
+
+
+def test_convolutions_write_straight_into_their_concatenation():
+    g = Graph()
+    x = g.input((1, 9, 9, 8))
+    joined = g.op("CONCATENATION", [conv(g, x, 8, 1, 8), conv(g, x, 12, 3, 8)], axis=3)
+    assert len(stages(g.build(joined), "gpu")) == 2
+
+
+def test_an_inverted_residual_is_one_cpu_launch_with_no_arena():
+    g = Graph()
+    x = g.input((1, 56, 56, 24))
+    wide = g.op("DEPTHWISE_CONV_2D", [conv(g, x, 144, 1, 24), noise(1, 3, 3, 144), noise(144)])
+    content = g.build(g.op("ADD", [x, conv(g, wide, 24, 1, 144)]))
+    assert len(stages(content, "cpu")) == 1
+    assert MemoryKind.ARENA not in {memory.kind for memory in variant(content, "cpu").memories}
+
+
+def test_channels_that_are_the_same_at_every_pixel_are_convolved_once():
+    g = Graph()
+    x = g.input((2, 9, 9, 16))
+    pooled = g.op("RESIZE_BILINEAR", [g.op("MEAN", [x, [1, 2]], keep_dims=True), [9, 9]])
+    content = g.build(conv(g, g.op("CONCATENATION", [pooled, x], axis=3), 24, 1, 32))
+    assert sum(stage.notes.flops for stage in stages(content, "gpu")) < 0.7 * 2 * 162 * 24 * 32
+    assert_matches_reference(content)
+
+
+@both_targets
+@pytest.mark.parametrize("between", [None, "NEG"])
+def test_maps_that_do_not_simplify_stay_small(target, between):
+    g = Graph()
+    x = g.input((210,))
+    for shape in itertools.islice(itertools.cycle([(14, 15), (10, 21), (35, 6), (6, 5, 7)]), 40):
+        x = g.op("TRANSPOSE", [g.op("RESHAPE", [x, shape]), list(reversed(range(len(shape))))])
+        x = g.op(between, [x]) if between else x
+    content = g.build(x)
+    assert sum(map(len, variant(content, target).programs)) < 200_000
+    assert_matches_reference(content, target=target)
+
+
+@both_targets
+def test_a_wide_pack_stays_within_the_guaranteed_argument_space(target):
+    g = Graph()
+    parts = [g.input((9000 if target == "cpu" else 3,)) for _ in range(150)]
+    content = g.build(g.op("PACK", parts, values_count=150, axis=1))
+    assert max(len(stage.arguments) for stage in stages(content, target)) * 8 <= 1024
+    assert_matches_reference(content, target=target)
+
+
+def test_a_graph_that_is_invalid_at_its_stored_shape_runs_after_a_resize():
+    g = Graph()
+    x = conv(g, g.input((1, -1, -1, 3)), 8, 5, 3, padding="VALID", shape=(1, -1, -1, 8))
+    content = g.build(x, infer_shapes=False)
+    delegate = litecl.load_delegate(content, cache=False)
+    interpreter = Interpreter(model_content=content, experimental_delegates=[delegate])
+    image = noise(1, 9, 12, 3)
+    assert_same(invoke(interpreter, [image]), invoke(Interpreter(model_content=content), [image]))
+    assert partition_count(interpreter) == 1
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 80), st.integers(0, 50)), max_size=40)
+)
+def test_buffers_that_live_together_share_no_bytes(buffers):
+    lifetimes = {Buffer(MemoryKind.ARENA, size): (first, first + n) for size, first, n in buffers}
+    size = arena.place(lifetimes)
+    for (a, (a_first, a_last)), (b, (b_first, b_last)) in itertools.combinations(
+        lifetimes.items(), 2
+    ):
+        if a_first <= b_last and b_first <= a_last:
+            assert a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
+    assert all(buffer.offset + buffer.size <= size for buffer in lifetimes)
+
+
+def test_the_ir_prints_with_its_transposes_cancelled():
+    turned = layout.transpose(Input((2, 3), FLOAT, (), 7), (1, 0))
+    assert listing([layout.transpose(arithmetic.mul(turned, turned), (1, 0))]).splitlines() == [
+        "%0: float32[2, 3] = Input(7)",
+        "%1: float32[2, 3] = Apply(%0, %0, mul, ())",
+    ]
