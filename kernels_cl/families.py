@@ -189,19 +189,16 @@ class WindowFamily(ImageFamily):
     def column_cases(self) -> list[tuple[int, int]]:
         """Ranges of a tile's first column: those that need no test, then the edges."""
         width, tile = self.geometry.output[1], self.schedule.pixels
-        starts = sorted({min(start, width - tile) for start in range(0, width, tile)})
-        last_tap = self.geometry.window[1] - 1
-        inner = [
-            start
-            for start in starts
-            if self.tap(1, Index(start), 0).low >= 0
-            and self.tap(1, Index(start + tile - 1), last_tap).high < self.image[2]
-        ]
+        stride, last = self.geometry.stride[1], width - tile
         if not self.schedule.serial:
-            return [(0, starts[-1])]
-        edges = [(start, start) for start in starts if start not in inner]
-        edges = edges if len(edges) <= _MOST_EDGE_CASES else [(0, starts[-1])]
-        return [(inner[0], inner[-1]), *edges] if inner else edges
+            return [(0, last)]
+        reach = self.tap(1, Index(tile - 1), self.geometry.window[1] - 1).constant
+        low, high = -(-self.geometry.before[1] // stride), (self.image[2] - 1 - reach) // stride
+        starts = np.append(np.arange(0, last, tile), last)
+        is_inner = (starts >= low) & (starts <= high)
+        inner, outer = starts[is_inner], starts[~is_inner]
+        edges = [(int(x), int(x)) for x in outer] if outer.size <= _MOST_EDGE_CASES else [(0, last)]
+        return [(int(inner[0]), int(inner[-1])), *edges] if inner.size else edges
 
     @property
     def flops(self) -> int:

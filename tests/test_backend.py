@@ -57,7 +57,7 @@ def test_a_chain_of_layout_operators_is_one_copy(target):
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_an_unpack_with_300_outputs_is_one_launch(target, axis):
     g = Graph()
-    shape = (5, 7)[:axis] + (300,) + (5, 7)[axis:]
+    shape = (*(5, 7)[:axis], 300, *(5, 7)[axis:])
     content = g.build(*g.op("UNPACK", [g.input(shape)], outputs=300, num=300, axis=axis))
     assert len(stages(content, target)) == 1
 

@@ -184,7 +184,7 @@ class MapWriter:
             self._access.write(position, self._access.compute(self._step.result, position))
 
     def _blocked(self, piece: Piece, tiles: dict[Loop, int]) -> list[tuple[Loop, Axis]]:
-        """Loops over blocks, cache lines and tiles, so that a line is used up once it is fetched."""
+        """Loops over blocks, cache lines and tiles, so that each line is fetched only once."""
         levels = [(loop, Axis(loop.extent)) for loop in piece.loops if loop not in tiles]
         extents = {loop: loop.extent for loop in tiles}
         line = _CACHE_LINE // self._step.result.dtype.itemsize

@@ -158,7 +158,7 @@ class Steps:
         return Step(value, call, schedule, computed=computed, reads=reads)
 
     def _reach(self, result: Value, roots: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        """The values that a step computes on the way to these, and the stored ones that it reads."""
+        """What a step computes on the way to these, and the stored values that it reads."""
 
         def is_read(value: Value) -> bool:
             return value is not result and value in self._stored
