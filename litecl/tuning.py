@@ -60,7 +60,7 @@ def with_records(request: Request, *, leave_opencl_unstarted: bool = False) -> S
 
 
 def tune(model: Model, request: Request, *, interactive: bool = False) -> Settings:
-    """Tunes the variant that this machine would run. If interactive, Ctrl-C only ends the search."""
+    """Tunes the variant that this machine would run. If interactive, Ctrl-C just ends tuning."""
     info, device = devices.require_device(request.device)
 
     from .delegate.tuning.search import Search, search_space

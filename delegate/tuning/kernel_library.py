@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -15,6 +16,7 @@ from ...kernels_cl.program import program_text
 from ...kernels_cl.targets import TARGETS
 from ..replay import Replay
 
+_NO_CACHE: Any = False  # trials would only litter PyOpenCL's
 _KERNEL = re.compile(r"^kernel void (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 
 
@@ -49,7 +51,7 @@ class KernelLibrary:
         text = program_text([source.replace("NAME", name) for source, name in names.items()])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, text).build(["-cl-std=CL1.2"], cache_dir=False)
+            program = cl.Program(context, text).build(["-cl-std=CL1.2", "-w"], cache_dir=_NO_CACHE)
         self._places |= {source: (len(self.programs), name) for source, name in names.items()}
         self.programs.append(program)
 

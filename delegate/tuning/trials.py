@@ -63,7 +63,7 @@ class Bench:
         self.target = scheduler_for(options.targets[0], options).target
 
     def trial(self, wanted: Mapping[str, Schedule], style: Target) -> Trial:
-        """A problem that `wanted` lacks, such as a copy that it brings, gets the style's default."""
+        """A problem that `wanted` lacks, such as a new copy, gets the style's default."""
         try:
             plan, problems, schedules = self._plan(dict(wanted), style)
             graphs = [
