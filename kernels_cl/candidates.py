@@ -124,10 +124,19 @@ def _tiles(problem: ConvProblem, best: Schedule) -> Iterator[Change]:
 
 
 def _arithmetics(problem: ConvProblem, best: Schedule) -> Iterator[Change]:
-    for name in problem.arithmetics:
+    width = best.lanes * (2 if best.arithmetic == "twins" else 1)  # twins take two lanes each
+    for name in (*problem.arithmetics, *["twins"] * best.serial):
         if name not in (best.arithmetic, "long"):
-            lanes = min(best.lanes, 16 // PACKED_CHANNELS[name])
-            yield {"arithmetic": name, "lanes": lanes, "depth": 1, "weights_in_image": False}
+            most = max(1, width // 2) if name == "twins" else width
+            lanes = widest_lanes(problem.outputs, min(most, 16 // PACKED_CHANNELS[name]))
+            yield {
+                "arithmetic": name,
+                "lanes": lanes,
+                "vectors": min(best.vectors, problem.outputs // lanes),
+                "depth": 1,
+                "weights_in_image": False,
+                "half_products": False,
+            }
     if problem.arithmetics == ("float",):  # sums of integers, which allow "long", must be exact
         yield {"half_products": not best.half_products, "depth": 4}
 

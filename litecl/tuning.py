@@ -84,7 +84,7 @@ def tune(model: Model, request: Request, *, interactive: bool = False) -> Settin
     }
     last = None
     try:
-        with _progress_bar(info.name, request.tune_seconds, interactive) as show:
+        with _progress_bar(request.tune_seconds, interactive) as show:
             for last in Search(bench, space, request.tune_seconds).run(best):
                 best = last.schedules
                 _update(path, info.name, dataclasses.replace(own, schedules=best))
@@ -158,7 +158,7 @@ def _tell(line: str) -> None:
 
 
 @contextlib.contextmanager
-def _progress_bar(device: str, seconds: float, wanted: bool) -> Iterator[Callable[[str], None]]:
+def _progress_bar(seconds: float, wanted: bool) -> Iterator[Callable[[str], None]]:
     """It fills with the clock, also while a round is building."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
@@ -173,8 +173,8 @@ def _progress_bar(device: str, seconds: float, wanted: bool) -> Iterator[Callabl
 
     def line() -> Table:
         spent, row = time.monotonic() - began, Table.grid(padding=(0, 1))
-        words = printable(f"{spent:.0f}/{seconds:.0f} s on {device}: {status[-1]}")
-        row.add_row(ProgressBar(seconds, spent, width=20), Text(words))
+        words = f"{spent:.0f}/{seconds:.0f} s: {status[-1]}"
+        row.add_row(ProgressBar(seconds, spent, width=15), Text(words))
         return row
 
     with Live(

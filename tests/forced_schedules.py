@@ -109,6 +109,7 @@ STRIDED = {"stride_h": 2, "stride_w": 2}
 DILATED = {"dilation_h_factor": 2, "dilation_w_factor": 3}
 INT8, INT16 = {"dtype": np.int8}, {"dtype": np.int16}
 IMAGE, OUTERMOST = {"weights_in_image": True}, {"weights_outermost": True}
+TWINS = {"arithmetic": "twins"}
 
 GROUPS = {
     "direct": [
@@ -130,6 +131,13 @@ GROUPS = {
         serial(conv((1, 6, 7, 3), 17, (3, 3), **STRIDED), 16, "im2col", pixels=5),
         serial(conv((1, 5, 4, 6), 10, (2, 3), 2), 4, "im2col", pixels=3, depth=4),
         parallel(conv((2, 5, 6, 5), 9, (3, 3), **DILATED), 4, "im2col", pixels=4, depth=4, **IMAGE),
+    ],
+    "twins": [
+        serial(conv((1, 5, 6, 6), 13, (3, 3)), 4, pixels=4, vectors=3, **TWINS),
+        serial(conv((2, 3, 5, 10), 18, (2, 1), 2), 8, pixels=2, **TWINS),
+        serial(conv((1, 4, 4, 3), 5, (2, 2), fed=True), 2, "im2col", vectors=2, **TWINS),
+        serial(conv((1, 3, 4, 5), 3, (3, 3), **INT8), 1, pixels=3, vectors=3, **TWINS),
+        parallel(conv((1, 5, 5, 7), 9, (3, 3), **STRIDED), 4, pixels=2, vectors=2, **TWINS),
     ],
     "winograd": [
         serial(conv((2, 5, 7, 5), 6, (3, 3)), 4, "winograd2"),

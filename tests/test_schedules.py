@@ -6,11 +6,12 @@ import functools
 import pytest
 from forced_schedules import GROUPS, assert_group_matches_tflite, run_converted
 
+from litecl.kernels_cl.schedules import PACKED_CHANNELS
 from litecl.kernels_cl.targets import Schedule
 
 CHOICES = {
     "algorithm": ["direct", "dot", "im2col", "winograd2", "winograd4"],
-    "arithmetic": ["float", "pairs", "quads", "long"],
+    "arithmetic": list(PACKED_CHANNELS),
     "lanes": [4, 16],
     "weights_in_image": [True],
     "weights_outermost": [True],

@@ -71,5 +71,5 @@ class Proposer:
 
 def _move(problem: Problem, old: Schedule, new: Schedule) -> Hashable:
     if old.serial != new.serial:
-        return type(problem), new.serial
-    return type(problem), new.serial, frozenset(vars(new).items() - vars(old).items())
+        return type(problem).__name__, new.serial
+    return type(problem).__name__, new.serial, frozenset(vars(new).items() - vars(old).items())

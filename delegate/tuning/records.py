@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...converter.errors import LiteclError
+from ...kernels_cl.schedules import PACKED_CHANNELS, WINOGRAD_TILES
 from ...kernels_cl.targets import TARGETS, Schedule
 
 FORMAT, VERSION = "litecl tuning records", 1
@@ -17,12 +18,12 @@ _FIELDS = {field.name: field for field in dataclasses.fields(Schedule) if field.
 _TYPES: dict[object, type] = {"bool": bool, "int": int, "str": str}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 _ALLOWED = {
-    "algorithm": ("direct", "dot", "im2col", "winograd2", "winograd4"),
-    "arithmetic": ("float", "pairs", "quads", "long"),
+    "algorithm": ("direct", "dot", "im2col", *WINOGRAD_TILES),
+    "arithmetic": tuple(PACKED_CHANNELS),
     "target": tuple(TARGETS),
     "vector_width": (4, 8, 16),
 }
-_LARGEST_NUMBER = 4096
+_NUMBERS = range(1, 4097)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,6 @@ def _member(entry: dict[str, Any], name: str, kind: type, place: str) -> Any:
     if type(value) is not kind:
         raise LiteclError(f"{place}: {name!r} must be {_TYPE_NAMES[kind]}")
     is_allowed = kind is dict or value in _ALLOWED.get(name, [value])
-    if not is_allowed or (kind is int and not 1 <= value <= _LARGEST_NUMBER):
+    if not is_allowed or (kind is int and value not in _NUMBERS):
         raise LiteclError(f"{place}: {name!r} cannot be {value!r}")
     return value

@@ -50,6 +50,7 @@ class Search:
     def __init__(self, bench: Bench, space: SearchSpace, seconds: float) -> None:
         self._bench, self._space = bench, space
         self._seconds, self._began = seconds, time.monotonic()
+        self._last_race = min(_LAST_RACE_SECONDS, seconds / 20)
         self._proposer = Proposer(space)
         self._speedup, self._tried, self._rejected = 1.0, 0, 0
         self._seconds_each = 0.0
@@ -72,8 +73,7 @@ class Search:
             self._round(changes)
             yield self._progress()
         if self._best is not first:
-            seconds = min(_LAST_RACE_SECONDS, self._seconds / 20)
-            before, after = self._bench.race([first, self._best], seconds)
+            before, after = self._bench.race([first, self._best], self._last_race)
             self._speedup = before.seconds / after.seconds
             if self._speedup < 1:
                 self._best, self._speedup = first, 1.0
@@ -110,7 +110,8 @@ class Search:
 
     def _valid_trial(self, changes: Schedules) -> Trial | None:
         """With as many of the changes as pass. Halving finds the others."""
-        trial, passed, waiting = None, {}, [list(changes)]
+        passed: dict[str, Schedule] = {}
+        trial, waiting = None, [list(changes)]
         while waiting and self._left() > 0:
             keys = waiting.pop()
             more = {key: changes[key] for key in keys}
@@ -172,8 +173,7 @@ class Search:
         return max(0, min(count, _MOST_CHANGES))
 
     def _left(self) -> float:
-        last_race = min(_LAST_RACE_SECONDS, self._seconds / 20)
-        return self._began + self._seconds - last_race - time.monotonic()
+        return self._began + self._seconds - self._last_race - time.monotonic()
 
     def _progress(self) -> Progress:
         return Progress(self._best.schedules, self._speedup, self._tried, self._rejected)
