@@ -85,6 +85,10 @@ class ProductFamily(ImageFamily):
         return -(-self.schedule.pixels // self.geometry.output[1])
 
     @property
+    def widens_weights(self) -> bool:
+        return self.pixels <= 4
+
+    @property
     def row_pixels(self) -> int:
         return self.geometry.output[1]
 

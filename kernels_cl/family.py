@@ -73,6 +73,11 @@ class Family:
         """How many times one row uses each weight; 0 without weights worth keeping in cache."""
         return 0
 
+    @property
+    def widens_weights(self) -> bool:
+        """Whether fetching weights is most of its cost, so that narrow ones should stay narrow."""
+        return False
+
     def footprint(self, row: Index, any_of: Callable[[int], Index]) -> Coordinates:
         """The elements of the first operand that one row reads."""
         raise NotImplementedError

@@ -22,7 +22,7 @@ _ANY_TYPE = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
-    "neg": "-{0}",
+    "neg": "-({0})",
     "max": "{0} > {1} ? {0} : {1}",
     "min": "{0} < {1} ? {0} : {1}",
     "at_least": "{1} > {0} ? {1} : {0}",  # keeps a NaN
@@ -39,7 +39,7 @@ _FLOAT = {
     "fma": "fma({0}, {1}, {2})",
     "floor_mod": "lc_floor_mod{n}({0}, {1})",
     "abs": "fabs({0})",
-    "round": "rint({0})",
+    "round": "lc_rint{n}({0})",
     "round_away": "round({0})",
     "round_small": "({0} + 12582912.0f) - 12582912.0f",  # for magnitudes below 2^22
     "exp": "lc_exp{n}({0})",
@@ -49,10 +49,8 @@ _FLOAT = {
     "rsqrt": "1.0f / sqrt({0})",
     "to_half": "lc_to_half{n}({0})",
     **{name: name + "({0}, {1})" for name in ("pow", "atan2", "hypot")},
-    **{
-        name: name + "({0})"
-        for name in ("floor", "ceil", "sqrt", "log", "sin", "cos", "sinpi", "cospi", "erf", "erfc")
-    },
+    **{name: "lc_" + name + "{n}({0})" for name in ("floor", "ceil", "log", "erfc")},
+    **{name: name + "({0})" for name in ("sqrt", "sin", "cos", "sinpi", "cospi")},
 }
 
 # Callers keep divisors away from zero.
@@ -60,7 +58,7 @@ _INTEGER = {
     "div": "{0} / {1}",
     "floor_div": "{0} / {1} - (({0} % {1} != ({E})0 && ({0} ^ {1}) < ({E})0) ? ({T})1 : ({T})0)",
     "floor_mod": "{0} % {1} + (({0} % {1} != ({E})0 && ({0} ^ {1}) < ({E})0) ? {1} : ({T})0)",
-    "abs": "{0} < ({E})0 ? -{0} : {0}",
+    "abs": "{0} < ({E})0 ? -({0}) : {0}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "xor": "{0} ^ {1}",

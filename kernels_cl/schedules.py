@@ -219,10 +219,13 @@ def _gpu_conv(problem: ConvProblem, target: Target) -> Schedule:
     lanes = widest_lanes(problem.outputs, 4)
     is_wide = problem.outputs >= 8 and problem.pixels >= 16
     many_tiles = _winograd_tiles(problem, 4) >= target.winograd_channels // 2
+    if _may_use_winograd(problem, target) and many_tiles:
+        # A transform holds 36 vectors. Four lanes wide they take over 200 of a GPU's registers.
+        return Schedule(False, 2, "winograd4", group_size=target.group_size)
     return Schedule(
         False,
         lanes,
-        "winograd4" if _may_use_winograd(problem, target) and many_tiles else "direct",
+        "direct",
         arithmetic,
         pixels=4 if problem.pixels >= 16 else 1,
         vectors=2 if is_wide else 1,

@@ -85,6 +85,7 @@ class Access:
     def prefetch(self, operand: int, position: Index) -> None:
         assert self._call is not None
         value = self._call.operands[operand]
+        value = value.source if isinstance(value, Apply) and not self._is_stored(value) else value
         if value in self._places:
             self._pointers.prefetch(self._places[value], position)
 

@@ -97,7 +97,14 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
         image = side_by_side(image, 4)
     groups, outputs = weights.shape[:2]
     family = families.ConvFamily(schedule, image.shape, geometry, outputs, fill)
-    operands = (readable(image, schedule), _packed(weights, schedule))
+    raw, zero = unwidened(weights)
+    if raw is not weights and weights.is_static and family.widens_weights:
+        packed = arithmetic.widen(
+            _packed(raw, replace(schedule, weights_in_image=False)), zero, dtype=weights.dtype
+        )
+    else:
+        packed = _packed(weights, schedule)
+    operands = (readable(image, schedule), packed)
     sums: Value = Call((*family.pixel_shape, groups, outputs), family.accumulator, operands, family)
     if fill:  # the products were of stored bytes, with their zero point still in them
         known = evaluate(weights)
@@ -158,7 +165,12 @@ def _dot(image: Value, weights: Value, problem: ConvProblem, schedule: Schedule)
     if isinstance(image, View) and not image.is_reshape:
         image = layout.stored(image) if problem.run > image.shape[4] else side_by_side(image, 4)
     family = families.DotFamily(schedule, image.shape, geometry, problem.outputs, problem.run)
-    operands = (readable(image, schedule), readable(side_by_side(weights, 4), schedule))
+    raw, zero = unwidened(weights)
+    if raw is not weights and family.widens_weights:
+        weights = arithmetic.widen(side_by_side(raw, 4), zero)
+    else:
+        weights = readable(side_by_side(weights, 4), schedule)
+    operands = (readable(image, schedule), weights)
     return Call((*family.pixel_shape, *weights.shape[:2]), FLOAT, operands, family)
 
 

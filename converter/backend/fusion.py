@@ -88,7 +88,9 @@ class Fusion:
         if not value.is_static:
             for operand in value.operands:
                 if operand.is_static:
-                    self._store(base_of(operand))
+                    stays_narrow = isinstance(value, Call) and value.family.widens_weights
+                    stays_narrow = stays_narrow and _is_widening(operand)
+                    self._store(base_of(operand.source if stays_narrow else operand))
         if isinstance(value, Call) and value.family.rereads_operands:
             for operand in value.operands:
                 while (
@@ -135,6 +137,9 @@ class Fusion:
         for value in self._order:
             if isinstance(value, Concat) and len(value.operands) > LONGEST_INTERLEAVE:
                 continue  # it is written a few parts at a time
+            if isinstance(base_of(value), Constant) and base_of(value).size == 1:
+                parts[value] = frozenset()  # a literal
+                continue
             while True:
                 parts[value] = frozenset([value]).union(*map(inlined, value.operands))
                 loaded = sum(part in self.stored for part in parts[value])
@@ -159,10 +164,13 @@ def is_interleave(value: Concat) -> bool:
     return outer > 1 and value.size // outer <= LONGEST_INTERLEAVE
 
 
+def _is_widening(value: Value) -> bool:
+    return isinstance(value, Apply) and value.function == "widen"
+
+
 def _is_free(value: Value) -> bool:
     """It costs a reader less than storing it would."""
-    is_widening = isinstance(value, Apply) and value.function == "widen"
-    return isinstance(value, View) or is_widening
+    return isinstance(value, View) or _is_widening(value)
 
 
 def _passed_on(value: Value, number: int, demand: Demand) -> Demand:

@@ -308,7 +308,7 @@ def _overlap(step: Step, fresh: Rows) -> float:
 def _compute_cycles(step: Step, target: Target) -> float:
     """On one core."""
     functions = [value.function for value in step.computed if isinstance(value, Apply)]
-    slow = ("exp", "tanh", "sigmoid", "log", "pow", "sin", "cos", "erf", "erfc", "div", "sqrt")
+    slow = ("exp", "tanh", "sigmoid", "log", "pow", "sin", "cos", "erfc", "div", "sqrt")
     each = 1 + sum(8 if name in slow else 0.4 for name in functions)
     if step.call is None:
         return step.result.size * each / target.lanes

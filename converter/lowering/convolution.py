@@ -39,7 +39,9 @@ def product(
     first, second, third = operands
     image = op[first] if image is None else image
     if op.kind(first) != "quantized":
-        sums = multiply(image, op.weights(second), None)
+        factors, scales = _scaled_weights(op, second, channel_axis)
+        sums = multiply(image, factors, None)
+        sums = sums if scales is None else arithmetic.mul(sums, scales)
         sums = _biased(sums, op.floats(third)) if op.has(third) else sums
         return arrange(op.result(sums, activation))
     output, weights = op.operator.outputs[0], quantization.parameters_of(op.tensor(second))
@@ -54,12 +56,24 @@ def product(
         if op[third].dtype.kind != "i":
             raise Unsupported("its bias is not an integer, though its input is quantized")
         sums = _biased(sums, arithmetic.cast(op[third], FLOAT))
-    scales = quantization.per_tensor(op.tensor(first))[0] * weights.scale.astype(np.float64)
-    steps = arithmetic.mul(
-        sums, layout.constant(scales / quantization.per_tensor(output)[0], FLOAT)
-    )
+    units = quantization.per_tensor(op.tensor(first))[0] * weights.scale.astype(np.float64)
+    steps = arithmetic.mul(sums, layout.constant(units / quantization.per_tensor(output)[0], FLOAT))
     limits = activation_range(activation)
     return arrange(quantization.to_steps(steps, output, op.output_dtype(), *limits))
+
+
+def _scaled_weights(op: Op, number: int, channel_axis: int) -> tuple[Value, Value | None]:
+    """Dynamic-range weights stay whole numbers if their scales can be applied to the sums."""
+    tensor = op.tensor(number)
+    if op.kind(number) != "quantized":
+        return op.weights(number), None
+    parameters = quantization.parameters_of(tensor)
+    if parameters.zero_point.any() or (
+        parameters.scale.size > 1 and parameters.axis != channel_axis
+    ):
+        return op.weights(number), None
+    signed, _ = quantization.symmetric(op[number], tensor)
+    return arithmetic.widen(signed, 0), layout.constant(parameters.scale, FLOAT)
 
 
 def _biased(sums: Value, bias: Value) -> Value:

@@ -52,6 +52,49 @@ ${exp_parts(n)}\
 }
 </%def>
 
+<%def name="erfc(n)">
+// For z >= 0, erfc(z) is exp(-z * z) times a polynomial in t, fitted to a relative 1e-7.
+static inline float${n} lc_erfc${n}(float${n} given) {
+  const float${n} z = fabs(given), t = 1.0f / (1.0f + 0.47f * z);
+  const float${n} x = z > 9.3f ? (float${n})(-86.49f) : -z * z;
+${exp_parts(n)}\
+  const float${n} scale = as_float${n}((as_uint${n}(biased) + 127u) << 23);
+  const float${n} fitted = t * (0.265109763f + t * (0.266488812f + t * (0.223373201f + t * (0.243385995f + t * (-0.113825046f + t * (0.448089347f + t * (-0.545312782f + t * (0.257372473f + t * -0.044681627f))))))));
+  const float${n} small = z > 9.3f ? (float${n})(0.0f) : (tail + 1.0f) * scale * fitted;
+  return given < 0.0f ? 2.0f - small : small;
+}
+</%def>
+
+<%def name="log(n)">
+static inline float${n} lc_log${n}(float${n} x) {
+  // x = m * 2^e with m near 1, and log(m) = 2 atanh(s). Denormals are scaled up first.
+  const float${n} normal = x < FLT_MIN ? x * 16777216.0f : x;
+  const uint${n} bits = as_uint${n}(normal) - 0x3f3504f3u;
+  const float${n} m = as_float${n}((bits & 0x7fffffu) + 0x3f3504f3u);
+  const float${n} power = CONVERT(float${n}, as_int${n}(bits) >> 23), e = x < FLT_MIN ? power - 24.0f : power;
+  const float${n} s = (m - 1.0f) / (m + 1.0f), q = s * s;
+  const float${n} series = s * q * (0.666666667f + q * (0.4f + q * (0.285714286f + q * 0.222222222f)));
+  const float${n} found = e * 0.693145752f + ((s + s) + (series + e * 1.42860677e-6f));
+  const float${n} edge = x == 0.0f ? (float${n})(-INFINITY) : x > 0.0f ? x : (float${n})(NAN);
+  return (x > 0.0f && x < INFINITY) ? found : edge;
+}
+</%def>
+
+<%def name="rounding(n, name, mode)">
+static inline float${n} lc_${name}${n}(float${n} x) {
+% if n == "8":
+#ifdef __AVX__
+  typedef float floats __attribute__((vector_size(32)));
+  return __builtin_astype(__builtin_ia32_roundps256(__builtin_astype(x, floats), ${mode}), float8);
+#endif
+% endif
+  return ${name}(x);
+}
+</%def>
+<%def name="rint(n)">${rounding(n, "rint", 8)}</%def>
+<%def name="floor(n)">${rounding(n, "floor", 9)}</%def>
+<%def name="ceil(n)">${rounding(n, "ceil", 10)}</%def>
+
 <%def name="divide(n)">
 // A device may divide 2.5 ulp off, which floor() would turn into a whole step.
 static inline float${n} lc_divide${n}(float${n} a, float${n} b) {
