@@ -1,4 +1,4 @@
-"""Classifies an image with a TFLite model, through the delegate. Needs `litecl[images]`.
+"""Classifies an image with a TFLite model, through the delegate. Needs Pillow.
 
 python examples/classify_image.py mobilenet_v2.tflite photo.jpg --labels imagenet_labels.txt
 """

@@ -87,7 +87,7 @@ def _open_image(path: Path) -> Any:
         from PIL import Image, ImageOps
     except ImportError:
         raise LiteclError(
-            f"{path} is not a NumPy file, and images need Pillow: pip install 'litecl[images]'"
+            f"{path} is not a NumPy file, and images need Pillow: pip install pillow"
         ) from None
     with Image.open(path) as image:
         return ImageOps.exif_transpose(image)

@@ -15,7 +15,7 @@ def export_to_tflite(path: Path) -> bytes:
         raise InvalidModel("this is a folder, and not a SavedModel: it has no saved_model.pb")
     if importlib.util.find_spec("tensorflow") is None:
         kind = "a SavedModel" if path.is_dir() else "a Keras model"
-        raise InvalidModel(f"reading {kind} needs TensorFlow: pip install 'litecl[tensorflow]'")
+        raise InvalidModel(f"reading {kind} needs TensorFlow: pip install tensorflow")
     try:
         # TensorFlow's converter prints pages of logs, and aborts on some graphs.
         return call_in_child(_export, path)

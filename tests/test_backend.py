@@ -1,6 +1,7 @@
 """What the backend promises about stages and memory. Most of it needs no device."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from model_builder import (
     assert_same,
     invoke,
     partition_count,
+    run_litecl,
 )
 
 import litecl
@@ -159,3 +161,45 @@ def test_the_ir_prints_with_its_transposes_cancelled():
         "%0: float32[2, 3] = Input(7)",
         "%1: float32[2, 3] = Apply(%0, %0, mul, ())",
     ]
+
+
+def test_the_negative_of_a_negative_fill_builds():
+    g = Graph()
+    padded = g.op("PADV2", [g.input((3, 400)), [[2, 2], [0, 0]], np.float32(-1)])
+    assert_matches_reference(g.build(g.op("NEG", [padded])))
+
+
+def test_fp16_keeps_the_range_of_an_attention_mask():
+    g = Graph()
+    scores, mask = g.input((6, 24)), g.input((6, 24))
+    content = g.build(g.op("SOFTMAX", [g.op("ADD", [scores, g.op("MUL", [mask, -1e9])])]))
+    hidden = np.tril(np.ones((6, 24), np.float32), 20)
+    assert_matches_reference(
+        content, [noise(6, 24), hidden], tolerance=2e-3, target="gpu", precision="fp16"
+    )
+
+
+@both_targets
+def test_our_own_functions_are_accurate_and_keep_special_values(target):
+    special = [0, -0.0, np.inf, -np.inf, np.nan, 1e-38, -1e-38, 3e38, -3e38, 88.7, -103, 0.5, 1]
+    spread = [np.linspace(-20, 20, 4001), np.geomspace(1e-37, 1e37, 2000), special]
+    x = np.concatenate(spread).astype(np.float32)
+    definitions = {
+        "EXP": np.exp,
+        "LOG": np.log,
+        "TANH": np.tanh,
+        "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+        "GELU": lambda x: x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)),
+        "ROUND": np.rint,
+        "FLOOR": np.floor,
+    }
+    g = Graph()
+    given = g.input(x.shape)
+    outputs = run_litecl(
+        g.build(*(g.op(name, [given]) for name in definitions)), [x], target=target
+    )
+    for got, (name, definition) in zip(outputs, definitions.items()):
+        with np.errstate(all="ignore"):
+            exact = definition(x.astype(np.float64)).astype(np.float32)
+        slack = 1e-7 if name == "GELU" else 1e-37
+        np.testing.assert_allclose(got, exact, rtol=5e-7, atol=slack, err_msg=name)

@@ -135,7 +135,7 @@ HAS_TENSORFLOW = importlib.util.find_spec("tensorflow") is not None
 @pytest.mark.skipif(HAS_TENSORFLOW, reason="TensorFlow is installed")
 def test_a_saved_model_asks_for_the_extra(tmp_path, capsys):
     saved(tmp_path, b"", "saved_model.pb")
-    litecl_here(capsys, "convert", tmp_path).assert_refused("litecl[tensorflow]")
+    litecl_here(capsys, "convert", tmp_path).assert_refused("pip install tensorflow")
 
 
 @pytest.mark.skipif(not HAS_TENSORFLOW, reason="needs the tensorflow extra")

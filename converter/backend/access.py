@@ -139,7 +139,11 @@ class Access:
                 return self._lane_by_lane(view, position)
             position = self.source.bounded(position, 0, view.size - 1)
         offset = offset_at(view, position)
-        if self._is_stored(view.source) and view.size < view.source.size:
+        if (
+            self._is_stored(view.source)
+            and view.size < view.source.size
+            and self._pointers.has_room
+        ):
             storage = self._places[view.source]
             if isinstance(storage.buffer, Buffer) and storage.is_dense and view.offset.low > 0:
                 # With its start in a pointer, each slice of a sequence shares one kernel.

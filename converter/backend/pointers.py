@@ -24,6 +24,11 @@ class Pointers:
     def __init__(self, source: Source, names: dict[Pointer, str]) -> None:
         self._source, self._names = source, names
 
+    @property
+    def has_room(self) -> bool:
+        """Whether optional pointers still fit in the 1,024 bytes of arguments that OpenCL grants."""
+        return len(self._names) < 32
+
     def load(self, storage: Storage, address: Index, written: bool = False) -> Expression:
         """With `written`, it reads through the pointer that this kernel also stores through."""
         lanes, dtype = lanes_of(address), storage.dtype

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ...kernels_cl.schedules import MapProblem, plain_schedule
 from ...kernels_cl.targets import Schedule
 from ..ir.values import FLOAT, Apply, Call, Concat, Constant, Input, Value, base_of, in_order
@@ -13,6 +15,9 @@ from ..plan import MemoryKind
 from .fusion import MOST_BRANCHES, MOST_LOADED, Fusion, is_interleave
 from .scheduler import Scheduler
 from .storage import Buffer, Storage, dense_storage
+
+_TOO_SMALL_TO_HALVE = 16
+_BOUNDED_FUNCTIONS = ("exp", "sigmoid", "tanh")
 
 
 @dataclass(eq=False)
@@ -52,6 +57,7 @@ class Steps:
         self._scheduler = scheduler
         order = in_order(outputs)
         self._stored = Fusion(order).stored
+        self._wide = _past_half_range(order) if scheduler.precision == "fp16" else set()
         self.places: dict[Value, Storage] = dict(outputs)
         self._written_in_place: set[tuple[Value, int]] = set()  # (copy or concatenation, operand)
         self.shared: set[Value] = set(outputs)  # values whose buffer is not theirs alone
@@ -78,11 +84,12 @@ class Steps:
     def _own_storage(self, value: Value) -> Storage:
         is_given = isinstance(value, Input | Constant)
         is_copy = isinstance(value, Apply) and value.function == "copy"
+        as_half = self._scheduler.precision == "fp16" and value.dtype == FLOAT and not is_given
         call = self._stored[value]
-        # Sums can pass fp16's range, and small tensors save nothing.
-        keeps_range = value.size <= 16 or (call is not None and call.family.template == "reduce")
-        as_half = self._scheduler.precision == "fp16" and value.dtype == FLOAT
-        as_half = as_half and not is_given and not keeps_range
+        may_overflow = value in self._wide or (
+            call is not None and call.family.template == "reduce"
+        )
+        as_half = as_half and value.size > _TOO_SMALL_TO_HALVE and not may_overflow
         size = value.size * (2 if as_half else value.dtype.itemsize)
         if isinstance(value, Apply) and is_copy and value.parameters:
             kind = MemoryKind.HALF_IMAGE if as_half else MemoryKind.FLOAT_IMAGE
@@ -166,3 +173,20 @@ class Steps:
         computed = in_order(roots, is_read)
         operands = [*roots, *(operand for value in computed for operand in value.operands)]
         return computed, list(dict.fromkeys(filter(is_read, operands)))
+
+
+def _past_half_range(order: Sequence[Value]) -> set[Value]:
+    """What a constant too large for fp16 reaches directly, as an attention mask's -1e9 does."""
+    wide: set[Value] = set()
+    for value in order:
+        if isinstance(value, Constant):
+            sizes = np.abs(value.array) if value.dtype == FLOAT else np.zeros(1)
+            is_wide = bool(np.any((sizes > np.finfo(np.float16).max) & np.isfinite(sizes)))
+        elif isinstance(value, Apply) and value.function in _BOUNDED_FUNCTIONS:
+            is_wide = False
+        else:
+            is_product = isinstance(value, Call) and value.family.rereads_operands
+            is_wide = not is_product and not wide.isdisjoint(value.operands)
+        if is_wide:
+            wide.add(value)
+    return wide
