@@ -119,15 +119,16 @@ def regions_of(lowering: Lowering, partitions: Sequence[Sequence[Operator]]) -> 
             readers[tensor.index].add(op.index)
     for tensor in subgraph.outputs:
         readers[tensor.index].add(-1)
+    claimed = {op.index for operators in partitions for op in operators}
     if len(partitions) == 1:
-        return [_region(partitions[0], lowering.lowered, readers)]
+        return [_region(partitions[0], lowering.lowered, readers, claimed)]
     # Values compose across operators, so each partition is lowered again from its own inputs.
     constants = {tensor: value for tensor, value in lowering.values.items() if value.is_static}
     regions = []
     for operators in partitions:
         values = ChainMap({}, constants)
         lowered = {op.index: _lower(op, values, lowering.shapes) for op in operators}
-        regions.append(_region(operators, lowered, readers))
+        regions.append(_region(operators, lowered, readers, claimed))
     return regions
 
 
@@ -135,6 +136,7 @@ def _region(
     operators: Sequence[Operator],
     lowered: Mapping[int, Lowered],
     readers: Mapping[int, Collection[int]],
+    claimed: set[int],
 ) -> Region:
     inside = {op.index for op in operators}
     outputs, guards, tensors = {}, {}, {}
@@ -142,7 +144,9 @@ def _region(
         for tensor, value in zip(op.outputs, lowered[op.index].outputs):
             tensors[tensor.index] = value
             if not inside.issuperset(readers.get(tensor.index, ())):
-                outputs[tensor.index] = value
+                # Later partitions fold a constant for themselves, but TFLite still wants an output.
+                is_folded = value.is_static and claimed.issuperset(readers[tensor.index])
+                outputs[tensor.index] = layout.full((0,), 0, value.dtype) if is_folded else value
         outputs.update(lowered[op.index].variables)
         guards.update(lowered[op.index].guards)
     return Region(outputs, guards, tensors)

@@ -203,3 +203,30 @@ def test_our_own_functions_are_accurate_and_keep_special_values(target):
             exact = definition(x.astype(np.float64)).astype(np.float32)
         slack = 1e-7 if name == "GELU" else 1e-37
         np.testing.assert_allclose(got, exact, rtol=5e-7, atol=slack, err_msg=name)
+
+
+def test_a_broadcast_matrix_is_packed_once():
+    g = Graph()
+    content = g.build(g.op("BATCH_MATMUL", [g.input((16, 4, 2, 32)), noise(4, 32, 32)]))
+    kept = [m.size for m in variant(content, "cpu").memories if m.kind == MemoryKind.CONSTANTS]
+    assert kept == [4 * 32 * 32 * 4]
+    assert_matches_reference(content)
+
+
+def test_folded_weights_do_not_travel_between_partitions():
+    g = Graph()
+    weights = g.op("DEQUANTIZE", [noise(64, 64).astype(np.float16)], dtype=np.float32)
+    on_the_host = g.op("CAST", [g.op("NEG", [g.input((2, 64))])], dtype=np.float64)
+    back = g.op("CAST", [on_the_host], dtype=np.float32)
+    content = g.build(g.op("FULLY_CONNECTED", [back, weights, None]))
+    first, _ = variant(content, "cpu").partitions
+    assert sum(binding.size for binding in first.outputs) == 2 * 64 * 4
+    assert_matches_reference(content, require_full=False)
+
+
+def test_fp16_scatters_sum_in_fp32():
+    g = Graph()
+    segments = np.zeros(6000, np.int32)
+    sums = g.op("UNSORTED_SEGMENT_SUM", [g.input((6000, 20)), segments, 2])
+    content = g.build(g.op("MUL", [sums, 1 / 6000]))
+    assert_matches_reference(content, [np.ones((6000, 20))], tolerance=1e-3, precision="fp16")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from .storage import Buffer, aligned
 
 Lifetime = tuple[int, int]  # the first and the last stage that touch a buffer
-_BLOCK = 32  # stages; buffers are indexed by the blocks that they span, to find neighbours quickly
 
 
 def place(lifetimes: Mapping[Buffer, Lifetime]) -> int:
@@ -36,23 +36,12 @@ def bytes_in_use(lifetimes: Mapping[Buffer, Lifetime], stages: int) -> Iterator[
 def _first_fit(
     order: list[Buffer], lifetimes: Mapping[Buffer, Lifetime]
 ) -> tuple[int, dict[Buffer, int]]:
-    offsets: dict[Buffer, int] = {}
-    placed: dict[int, list[Buffer]] = defaultdict(list)
-    for buffer in order:
-        first, last = lifetimes[buffer]
-        blocks = range(first // _BLOCK, last // _BLOCK + 1)
-        taken = {
-            (offsets[other], aligned(other.size))
-            for block in blocks
-            for other in placed[block]
-            if lifetimes[other][0] <= last and first <= lifetimes[other][1]
-        }
-        offset = 0
-        for start, size in sorted(taken):
-            if offset + buffer.size <= start:
-                break
-            offset = max(offset, start + size)
-        offsets[buffer] = offset
-        for block in blocks:
-            placed[block].append(buffer)
-    return max((offsets[b] + aligned(b.size) for b in order), default=0), offsets
+    first, last = np.array([lifetimes[buffer] for buffer in order], np.int64).reshape(-1, 2).T
+    sizes = np.array([aligned(buffer.size) for buffer in order], np.int64)
+    starts = np.zeros_like(sizes)
+    for n in range(len(order)):
+        near = np.flatnonzero((first[:n] <= last[n]) & (first[n] <= last[:n]))
+        near = near[np.argsort(starts[near])]
+        gaps = np.append(0, np.maximum.accumulate(starts[near] + sizes[near]))
+        starts[n] = gaps[np.argmax(np.append(gaps[:-1] + sizes[n] <= starts[near], True))]
+    return int((starts + sizes).max(initial=0)), dict(zip(order, starts.tolist()))

@@ -185,7 +185,8 @@ class _Planner:
         return int((end - first).max()) * step.row_size * step.result.dtype.itemsize
 
     def _bytes(self, values: Iterator[Value]) -> int:
-        return sum(value.size * self._work.places[value].stored_dtype.itemsize for value in values)
+        """As in fp32 even if stored in halves, so that both precisions get the same groups."""
+        return sum(value.nbytes for value in values)
 
     def _traffic_cycles(self, steps: Sequence[Step]) -> float:
         made = {step.result for step in steps}

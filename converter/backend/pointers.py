@@ -26,7 +26,7 @@ class Pointers:
 
     @property
     def has_room(self) -> bool:
-        """Whether optional pointers still fit in the 1,024 bytes of arguments that OpenCL grants."""
+        """Whether more pointers fit in the 1,024 bytes of arguments that OpenCL grants."""
         return len(self._names) < 32
 
     def load(self, storage: Storage, address: Index, written: bool = False) -> Expression:

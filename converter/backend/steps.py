@@ -85,10 +85,7 @@ class Steps:
         is_given = isinstance(value, Input | Constant)
         is_copy = isinstance(value, Apply) and value.function == "copy"
         as_half = self._scheduler.precision == "fp16" and value.dtype == FLOAT and not is_given
-        call = self._stored[value]
-        may_overflow = value in self._wide or (
-            call is not None and call.family.template == "reduce"
-        )
+        may_overflow = value in self._wide or self._holds_sums(value)
         as_half = as_half and value.size > _TOO_SMALL_TO_HALVE and not may_overflow
         size = value.size * (2 if as_half else value.dtype.itemsize)
         if isinstance(value, Apply) and is_copy and value.parameters:
@@ -98,6 +95,10 @@ class Steps:
         kind = MemoryKind.INPUT if isinstance(value, Input) else kind
         return dense_storage(Buffer(kind, size), value, as_half)
 
+    def _holds_sums(self, value: Value) -> bool:
+        call = self._stored[value]
+        return call is not None and call.family.template in ("reduce", "scatter")
+
     def _offer(self, whole: Value, number: int, storage: Storage | None) -> None:
         """Lets the step that makes an operand write it straight into `storage`."""
         part = whole.operands[number]
@@ -105,7 +106,7 @@ class Steps:
         storage = storage and storage.beneath(part)
         if storage is None or base not in self._stored or base in self.places:
             return
-        if not base.operands or base.is_static:
+        if not base.operands or base.is_static or (storage.as_half and self._holds_sums(base)):
             return
         innermost = [stride for size, stride in zip(storage.shape, storage.strides) if size > 1][
             -1:

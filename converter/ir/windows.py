@@ -94,17 +94,22 @@ def matmul(left: Value, right: Value, bounds: Bounds = None) -> Value:
     shape = (*batch, rows, columns)
     if 0 in shape or depth == 0:
         return layout.full(shape, 0, FLOAT)
-    groups = math.prod(batch)
-    if right.size == depth * columns:
-        groups, rows = 1, groups * rows
-    else:
-        left = layout.broadcast_to(left, (*batch, rows, depth))
-        right = layout.broadcast_to(right, (*batch, depth, columns))
+    # Batch axes along which the right side only repeats become more rows.
+    own = (1,) * (len(shape) - right.rank) + right.shape[:-2]
+    order = (
+        *sorted(range(len(batch)), key=lambda axis: own[axis] == 1),
+        len(batch),
+        len(batch) + 1,
+    )
+    left = layout.transpose(layout.broadcast_to(left, (*batch, rows, depth)), order)
+    groups = math.prod(own)
+    rows *= math.prod(batch) // groups
     image = layout.transpose(layout.reshape(left, (1, groups, 1, rows, depth)), (0, 3, 2, 1, 4))
     weights = layout.move_axis(layout.reshape(right, (groups, 1, 1, depth, columns)), 4, 1)
     geometry = Geometry((1, 1), (rows, 1))
     product = Conv((1, rows, 1, groups, columns), FLOAT, (image, weights), geometry, bounds)
-    return layout.reshape(layout.transpose(product, (0, 3, 2, 1, 4)), shape)
+    result = layout.reshape(layout.transpose(product, (0, 3, 2, 1, 4)), [shape[a] for a in order])
+    return layout.transpose(result, layout.inverse(order))
 
 
 def pool(function: str, image: Value, geometry: Geometry) -> Value:
