@@ -115,7 +115,11 @@ def _serial_kernel(launch: Launch, pointers: dict[str, tuple[str, str]]) -> tupl
         functions.append(
             f"APART void NAME_step{number}({declared}) {{\n  typedef long index_t;\n{body}\n}}\n"
         )
-        calls.append(f"  NAME_step{number}({', '.join(value for _, value in used.values())});")
+        # A step that cannot be cut into rows runs for the first chunk that needs it.
+        test = f"if (({known['begin'][1]}) < {known['end'][1]}) " if group.is_pipeline else ""
+        calls.append(
+            f"  {test * ('begin' not in used)}NAME_step{number}({', '.join(value for _, value in used.values())});"
+        )
     if group.is_pipeline:
         chunks = len(group.first[0])
         lines.append(f"  const index_t opening = SHARE({chunks}, 0), closing = SHARE({chunks}, 1);")

@@ -6,18 +6,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from ...kernels_cl.schedules import MapProblem, plain_schedule
 from ...kernels_cl.targets import Schedule
 from ..ir.values import FLOAT, Apply, Call, Concat, Constant, Input, Value, base_of, in_order
 from ..plan import MemoryKind
 from .fusion import MOST_BRANCHES, MOST_LOADED, Fusion, is_interleave
+from .precision import holds_sums, needing_fp32
 from .scheduler import Scheduler
 from .storage import Buffer, Storage, dense_storage
 
 _TOO_SMALL_TO_HALVE = 16
-_BOUNDED_FUNCTIONS = ("exp", "sigmoid", "tanh")
 
 
 @dataclass(eq=False)
@@ -57,7 +55,7 @@ class Steps:
         self._scheduler = scheduler
         order = in_order(outputs)
         self._stored = Fusion(order).stored
-        self._wide = _past_half_range(order) if scheduler.precision == "fp16" else set()
+        self._wide = needing_fp32(order) if scheduler.precision == "fp16" else set()
         self.places: dict[Value, Storage] = dict(outputs)
         self._written_in_place: set[tuple[Value, int]] = set()  # (copy or concatenation, operand)
         self.shared: set[Value] = set(outputs)  # values whose buffer is not theirs alone
@@ -85,8 +83,7 @@ class Steps:
         is_given = isinstance(value, Input | Constant)
         is_copy = isinstance(value, Apply) and value.function == "copy"
         as_half = self._scheduler.precision == "fp16" and value.dtype == FLOAT and not is_given
-        may_overflow = value in self._wide or self._holds_sums(value)
-        as_half = as_half and value.size > _TOO_SMALL_TO_HALVE and not may_overflow
+        as_half = as_half and value.size > _TOO_SMALL_TO_HALVE and not self._needs_fp32(value)
         size = value.size * (2 if as_half else value.dtype.itemsize)
         if isinstance(value, Apply) and is_copy and value.parameters:
             kind = MemoryKind.HALF_IMAGE if as_half else MemoryKind.FLOAT_IMAGE
@@ -95,9 +92,8 @@ class Steps:
         kind = MemoryKind.INPUT if isinstance(value, Input) else kind
         return dense_storage(Buffer(kind, size), value, as_half)
 
-    def _holds_sums(self, value: Value) -> bool:
-        call = self._stored[value]
-        return call is not None and call.family.template in ("reduce", "scatter")
+    def _needs_fp32(self, value: Value) -> bool:
+        return value in self._wide or holds_sums(self._stored[value])
 
     def _offer(self, whole: Value, number: int, storage: Storage | None) -> None:
         """Lets the step that makes an operand write it straight into `storage`."""
@@ -106,7 +102,7 @@ class Steps:
         storage = storage and storage.beneath(part)
         if storage is None or base not in self._stored or base in self.places:
             return
-        if not base.operands or base.is_static or (storage.as_half and self._holds_sums(base)):
+        if not base.operands or base.is_static or (storage.as_half and self._needs_fp32(base)):
             return
         innermost = [stride for size, stride in zip(storage.shape, storage.strides) if size > 1][
             -1:
@@ -174,20 +170,3 @@ class Steps:
         computed = in_order(roots, is_read)
         operands = [*roots, *(operand for value in computed for operand in value.operands)]
         return computed, list(dict.fromkeys(filter(is_read, operands)))
-
-
-def _past_half_range(order: Sequence[Value]) -> set[Value]:
-    """What a constant too large for fp16 reaches directly, as an attention mask's -1e9 does."""
-    wide: set[Value] = set()
-    for value in order:
-        if isinstance(value, Constant):
-            sizes = np.abs(value.array) if value.dtype == FLOAT else np.zeros(1)
-            is_wide = bool(np.any((sizes > np.finfo(np.float16).max) & np.isfinite(sizes)))
-        elif isinstance(value, Apply) and value.function in _BOUNDED_FUNCTIONS:
-            is_wide = False
-        else:
-            is_product = isinstance(value, Call) and value.family.rereads_operands
-            is_wide = not is_product and not wide.isdisjoint(value.operands)
-        if is_wide:
-            wide.add(value)
-    return wide
