@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     import pyopencl
 
 _VECTOR_WIDTHS = (4, 8, 16)
+_THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,23 @@ class DeviceInfo:
     unusable: str | None  # why the delegate passes it over
 
 
+@contextlib.contextmanager
+def _pinning_pocl() -> Iterator[None]:
+    """Starts PoCL as native/device.c does: a thread on each processor, if it has them all."""
+    count = os.cpu_count()
+    limits = {os.environ.get(name, str(count)) for name in _THREAD_LIMITS}
+    has_all = limits == {str(count)} and len(os.sched_getaffinity(0)) == count
+    if "POCL_AFFINITY" in os.environ or not has_all:
+        yield
+        return
+    os.environ["POCL_AFFINITY"] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop("POCL_AFFINITY", None)
+
+
+@_pinning_pocl()
 def list_devices() -> list[tuple[DeviceInfo, pyopencl.Device]]:
     try:
         import pyopencl

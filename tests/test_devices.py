@@ -1,7 +1,9 @@
 import dataclasses
+import os
+from pathlib import Path
 
 import pytest
-from command_line import litecl_here
+from command_line import litecl_here, program
 
 from litecl import LiteclError, device_check
 from litecl.delegate import devices
@@ -65,3 +67,28 @@ def test_the_check_runs_specs_and_a_benchmark(capsys, monkeypatch):
     assert outcome.status == 0, outcome.out + outcome.err
     for expected in ("(chosen)", "2 passed", "XNNPACK takes", "GFLOP/s", "Result     ok"):
         assert expected in outcome.out
+
+
+PINNED_THREADS = """
+import glob, os, sys, litecl
+from ai_edge_litert.interpreter import Interpreter, load_delegate
+model, way = sys.argv[1:]
+delegate = litecl.load_delegate(model) if way == "python" else load_delegate(litecl.library_path())
+interpreter = Interpreter(model, experimental_delegates=[delegate])
+masks = [os.sched_getaffinity(int(task[16:])) for task in glob.glob("/proc/self/task/*")]
+print(sum(len(mask) == 1 for mask in masks), "POCL_AFFINITY" in os.environ)
+"""
+
+
+@pytest.mark.parametrize("way", ["python", "library"])
+@pytest.mark.parametrize("has_all", [True, False])
+def test_pocl_is_pinned_only_when_it_has_every_processor(tmp_path, monkeypatch, way, has_all):
+    count = os.cpu_count()
+    if count < 2 or len(os.sched_getaffinity(0)) < count:
+        pytest.skip("needs all of several processors")
+    monkeypatch.delenv("POCL_AFFINITY", raising=False)
+    for limit in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"):
+        monkeypatch.setenv(limit, str(count if has_all else 1))
+    model = Path(__file__).with_name("fixtures") / "version_1.cl.tflite"
+    outcome = program("python", "-c", PINNED_THREADS, model, way, cwd=tmp_path)
+    assert outcome.out.split() == [str(count if has_all else 0), "False"], outcome.err

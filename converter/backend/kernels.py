@@ -117,9 +117,8 @@ def _serial_kernel(launch: Launch, pointers: dict[str, tuple[str, str]]) -> tupl
         )
         # A step that cannot be cut into rows runs for the first chunk that needs it.
         test = f"if (({known['begin'][1]}) < {known['end'][1]}) " if group.is_pipeline else ""
-        calls.append(
-            f"  {test * ('begin' not in used)}NAME_step{number}({', '.join(value for _, value in used.values())});"
-        )
+        arguments = ", ".join(value for _, value in used.values())
+        calls.append(f"  {test * ('begin' not in used)}NAME_step{number}({arguments});")
     if group.is_pipeline:
         chunks = len(group.first[0])
         lines.append(f"  const index_t opening = SHARE({chunks}, 0), closing = SHARE({chunks}, 1);")

@@ -34,7 +34,7 @@ from .steps import Steps
 from .storage import Buffer, dense_storage
 
 _CYCLES_WORTH_A_THREAD = 30_000
-_SHARES_PER_UNIT = 8
+_SHARES_PER_UNIT = 64  # small shares stay in the cache, and even out cores of unequal speed
 
 
 @dataclass
@@ -145,7 +145,8 @@ class _Programs:
         if schedule.serial:
             is_small = not launch.is_load_time and group.work_cycles < _CYCLES_WORTH_A_THREAD
             # Each band of a pipeline repeats the rows that it shares with the next.
-            shares = 1 if group.is_pipeline else _SHARES_PER_UNIT ** min(len(group.steps), 2)
+            has_ring = any(scratch.is_ring for _, scratch in launch.scratches.values())
+            shares = 1 if has_ring else _SHARES_PER_UNIT
             return Stage(
                 program, name, arguments, 1 if is_small else launch.items, 1, True, shares, notes
             )

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -184,9 +185,29 @@ static bool open_chosen(const Device *chosen, Device **opened, Error *error) {
   return true;
 }
 
+// Linux often wakes two of PoCL's threads on one core, which costs a short kernel half its speed.
+// PoCL can pin thread n to processor n, and that is harmless only if it has them all.
+static bool should_pin_pocl(void) {
+  static const char *const LIMITS[] = {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"};
+  long processors = sysconf(_SC_NPROCESSORS_CONF);
+  cpu_set_t allowed;
+  if (getenv("POCL_AFFINITY") || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return false;
+  for (size_t i = 0; i < 2; i++) {
+    const char *limit = getenv(LIMITS[i]);
+    if (limit && atol(limit) != processors) return false;
+  }
+  return CPU_COUNT(&allowed) == processors;
+}
+
 static bool choose(const Options *options, Device **device, Error *error) {
+  static bool has_searched;
   Choice choice = {.wanted = options->device};
-  if (!opencl_search(options, consider_library, &choice, error)) return false;
+  // Only while the driver starts, so that child processes do not inherit it.
+  bool pins = !has_searched && should_pin_pocl() && setenv("POCL_AFFINITY", "1", false) == 0;
+  bool searched = opencl_search(options, consider_library, &choice, error);
+  if (pins) unsetenv("POCL_AFFINITY");
+  has_searched = true;
+  if (!searched) return false;
   if (choice.best_rank) return open_chosen(&choice.best, device, error);
   if (options->device)
     return FAIL(error, "no usable OpenCL device matches '%s'%s", options->device,
