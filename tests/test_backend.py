@@ -230,3 +230,12 @@ def test_fp16_scatters_sum_in_fp32():
     sums = g.op("UNSORTED_SEGMENT_SUM", [g.input((6000, 20)), segments, 2])
     content = g.build(g.op("MUL", [sums, 1 / 6000]))
     assert_matches_reference(content, [np.ones((6000, 20))], tolerance=1e-3, precision="fp16")
+
+
+@pytest.mark.parametrize("outputs", [2, 16])
+def test_a_very_wide_dilation_is_not_padded_out(outputs):
+    g = Graph()
+    gaps = {"dilation_h_factor": 400, "dilation_w_factor": 400}
+    content = g.build(conv(g, g.input((1, 9, 10, 8)), outputs, 3, 8, **gaps))
+    assert sum(memory.size for memory in variant(content, "cpu").memories) < 100_000
+    assert_matches_reference(content)

@@ -19,6 +19,7 @@ from ..ir.values import FLOAT, INT, Apply, Call, Conv, Value, View, axis_name
 from ..ir.windows import unwidened
 from .scheduler import Scheduler, readable, side_by_side
 
+_MOST_PADDING = 16  # times the image; a wider dilation tests each tap instead
 _LARGEST_IMAGE = 8192  # pixels each way, which every device with images offers
 
 
@@ -78,6 +79,8 @@ def _explicitly_padded(image: Value, geometry: Geometry, fill: int = 0) -> tuple
     """On a CPU one copy costs less than testing each tap."""
     margins = [(geometry.before[a], geometry.after(a, image.shape[a + 1])) for a in (0, 1)]
     padded = layout.pad(image, [(0, 0), *margins, (0, 0), (0, 0)], fill)
+    if geometry.dilation[1] > 1 and padded.size > _MOST_PADDING * image.size:
+        return image, geometry
     return padded, replace(geometry, before=(0, 0))
 
 
