@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from ..converter.graph import Subgraph
 from ..converter.lowering import DTYPES
 from ..converter.plan import ArgumentKind, Memory, MemoryKind, Stage, StageResult, Variant
+from .building import build_program
 
 Array = NDArray[Any]
 _IMAGE_TYPES = {
@@ -36,12 +36,7 @@ class Replay:
         properties: Any = cl.command_queue_properties.PROFILING_ENABLE if profile else 0
         self.queue = cl.CommandQueue(self._context, properties=properties)
         self._memories: list[Any] = [self._allocate(memory) for memory in variant.memories]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            self._programs = [
-                cl.Program(self._context, text).build(["-cl-std=CL1.2", "-w"])
-                for text in variant.programs
-            ]
+        self._programs = [build_program(self._context, text) for text in variant.programs]
         self._kernels: dict[int, tuple[Stage, cl.Kernel]] = {}
         for upload in variant.uploads:
             data = subgraph.tensors[upload.tensor].data if upload.tensor >= 0 else upload.data

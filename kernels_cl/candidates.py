@@ -9,7 +9,7 @@ from typing import Any
 
 from .expressions import widest_lanes
 from .schedules import (
-    PACKED_CHANNELS,
+    MOST_LANES,
     WINOGRAD_TILES,
     ConvProblem,
     Problem,
@@ -128,7 +128,7 @@ def _arithmetics(problem: ConvProblem, best: Schedule) -> Iterator[Change]:
     for name in (*problem.arithmetics, *["twins"] * best.serial):
         if name not in (best.arithmetic, "long"):
             most = max(1, width // 2) if name == "twins" else width
-            lanes = widest_lanes(problem.outputs, min(most, 16 // PACKED_CHANNELS[name]))
+            lanes = widest_lanes(problem.outputs, min(most, MOST_LANES[name]))
             yield {
                 "arithmetic": name,
                 "lanes": lanes,

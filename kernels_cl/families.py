@@ -103,6 +103,7 @@ class ConvFamily(ProductFamily):
 
     Weights are [groups, blocks, kh, kw, in / packed, block size * packed], where `packed` input
     channels lie side by side: two for "pairs" of int16, four for "quads" of int8, else one.
+    "Bytes" are quads with an unsigned image, as x86 multiplies them.
     With few outputs, float "twins" keep two partial sums each and so need half the broadcasts.
     """
 

@@ -35,22 +35,23 @@ _ANY_TYPE = {
 
 _FLOAT = {
     "div": "{0} / {1}",
-    "floor_div": "floor(lc_divide{n}({0}, {1}))",
-    "fma": "fma({0}, {1}, {2})",
+    "floor_div": "lc_floor{n}(lc_divide{n}({0}, {1}))",
+    "fma": "lc_fma{n}({0}, {1}, {2})",
     "floor_mod": "lc_floor_mod{n}({0}, {1})",
-    "abs": "fabs({0})",
+    "abs": "lc_fabs{n}({0})",
     "round": "lc_rint{n}({0})",
-    "round_away": "round({0})",
+    "round_away": "lc_round{n}({0})",
     "round_small": "({0} + 12582912.0f) - 12582912.0f",  # for magnitudes below 2^22
     "exp": "lc_exp{n}({0})",
     "expm1": "lc_expm1_{n}({0})",
     "tanh": "lc_tanh{n}({0})",
     "sigmoid": "lc_sigmoid{n}({0})",
-    "rsqrt": "1.0f / sqrt({0})",
+    "rsqrt": "1.0f / lc_sqrt{n}({0})",
     "to_half": "lc_to_half{n}({0})",
-    **{name: name + "({0}, {1})" for name in ("pow", "atan2", "hypot")},
-    **{name: "lc_" + name + "{n}({0})" for name in ("floor", "ceil", "log", "erfc")},
-    **{name: name + "({0})" for name in ("sqrt", "sin", "cos", "sinpi", "cospi")},
+    "atan2": "lc_atan2_{n}({0}, {1})",
+    **{name: "lc_" + name + "{n}({0}, {1})" for name in ("pow", "hypot")},
+    **{name: "lc_" + name + "{n}({0})" for name in ("floor", "ceil", "log", "erfc", "sqrt")},
+    **{name: "lc_" + name + "{n}({0})" for name in ("sin", "cos", "sinpi", "cospi")},
 }
 
 # Callers keep divisors away from zero.
@@ -94,6 +95,8 @@ def call(
 
 
 def _widen(dtype: DType, zero_point: float, scale: float) -> str:
+    if dtype.kind == "u":  # a negative float has no unsigned equal
+        return f"CONVERT({{T}}, CONVERT(int{{n}}, {{0}}) + {-int(zero_point)})"
     text = "CONVERT({T}, {0})"
     text = f"({text} - {literal_text(zero_point, dtype)})" if zero_point else text
     return text if scale == 1 else f"{text} * {literal_text(scale, dtype)}"

@@ -2,17 +2,61 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 
 from .family import template
 
-_HELPER_CALL = re.compile(r"\blc_([a-z_]+|expm1_)(\d*)\(")
+_HELPER_CALL = re.compile(r"\blc_(atan2_|expm1_|[a-z_]+)(\d*)\(")
+# Built-ins that need no more than a wrapper, with how many operands each takes.
+WRAPPED = dict.fromkeys(("fabs", "sqrt", "round", "sin", "cos", "sinpi", "cospi"), 1)
+WRAPPED |= {"pow": 2, "atan2_": 2, "hypot": 2, "fmod": 2, "fma": 3}
+
+
+class Programs:
+    """Deals kernels out to programs. Serial kernels keep apart, for the sake of prelude.cl."""
+
+    def __init__(self, kernels_each: int) -> None:
+        self._kernels_each = kernels_each
+        self._programs: list[list[str]] = []
+        self._filling: dict[bool, int] = {}
+
+    def add(self, kernel: str) -> int:
+        """Returns the number of the kernel's program."""
+        number = self._filling.get(_is_serial(kernel))
+        if number is None or len(self._programs[number]) == self._kernels_each:
+            number = self._filling[_is_serial(kernel)] = len(self._programs)
+            self._programs.append([])
+        self._programs[number].append(kernel)
+        return number
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(map(program_text, self._programs))
 
 
 def program_text(kernels: Sequence[str]) -> str:
     body = "\n".join(kernels)
+    prelude = template("prelude").render(is_serial=all(map(_is_serial, kernels)))
+    return "".join([prelude, *dict.fromkeys(_helpers_of(body)), "\n", body])
+
+
+def _is_serial(kernel: str) -> bool:
+    return "APART " in kernel
+
+
+def _helpers_of(text: str, own: tuple[str, str] | None = None) -> list[str]:
+    """The definitions of what a text calls, each after those that it calls itself."""
+    definitions = []
+    for called in sorted(set(_HELPER_CALL.findall(text)) - {own}):
+        definition = _definition(*called)
+        definitions += [*_helpers_of(definition, called), definition]
+    return definitions
+
+
+@functools.cache
+def _definition(name: str, lanes: str) -> str:
     helpers = template("helpers")
-    called = sorted(set(_HELPER_CALL.findall(body)))
-    definitions = [helpers.get_def(name).render(lanes) for name, lanes in called]
-    return "".join([template("prelude").render(), *definitions, "\n", body])
+    if name in WRAPPED:
+        return str(helpers.get_def("wrapped").render(lanes, name, WRAPPED[name]))
+    return str(helpers.get_def(name).render(lanes))

@@ -12,7 +12,8 @@ from .targets import Schedule, Target
 
 CACHE_BYTES = 256 * 1024  # what a CPU core can count on keeping near
 WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4}
-PACKED_CHANNELS = {"float": 1, "long": 1, "twins": 2, "pairs": 2, "quads": 4}
+PACKED_CHANNELS = {"float": 1, "long": 1, "twins": 2, "pairs": 2, "quads": 4, "bytes": 4}
+MOST_LANES = {"float": 16, "long": 16, "twins": 8, "pairs": 16, "quads": 4, "bytes": 16}
 _LATENCY = 4.6  # cycles, with some slack, before an accumulator can be used again
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
 # Below this many multiply-adds the extra launches, and Winograd's rounding, buy nothing.
@@ -50,13 +51,12 @@ class ConvProblem:
             return self.allows_winograd
         if s.algorithm == "dot":
             return s.arithmetic == "float" and s.lanes <= self.run and s.vectors <= self.outputs
-        packed = PACKED_CHANNELS[s.arithmetic]
         channels = -(-self.terms // 4) * 4 if s.algorithm == "im2col" else self.image[4]
         return (
             s.algorithm in ("direct", "im2col")
             and s.team == 1
             and s.lanes * s.vectors <= self.outputs
-            and s.lanes * packed <= 16
+            and s.lanes <= MOST_LANES[s.arithmetic]
             and (s.depth == 1 or (s.arithmetic == "float" and channels % s.depth == 0))
             and (not s.weights_in_image or (s.lanes == 4 and s.arithmetic == "float"))
         )
@@ -134,6 +134,8 @@ def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
     # Pairs are quick only through x86's own instruction, and waste a half on an odd channel.
     likes_pairs = target.lanes >= 8 and problem.image[4] % 2 == 0
     preferred = ("pairs", "float", "long") if likes_pairs else ("float", "pairs", "long")
+    if target.lanes == 16 and problem.image[4] >= 3:  # AVX-512 usually comes with VNNI
+        preferred = ("bytes", *preferred)
     arithmetic = next(kind for kind in preferred if kind in problem.arithmetics)
     has_twins = arithmetic == "float" and likes_pairs and problem.fixed_weights
     few_outputs = problem.outputs < (4 if has_twins else target.lanes)
@@ -155,7 +157,7 @@ def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
 
 def _register_tiles(problem: ConvProblem, target: Target, arithmetic: str) -> Iterator[Schedule]:
     most_lanes = target.lanes // 2 if arithmetic == "twins" else target.lanes
-    lanes = widest_lanes(problem.outputs, min(most_lanes, 16 // PACKED_CHANNELS[arithmetic]))
+    lanes = widest_lanes(problem.outputs, min(most_lanes, MOST_LANES[arithmetic]))
     spare = target.registers - 1 - (arithmetic == "pairs")
     for vectors in range(1, min(8, problem.outputs // lanes) + 1):
         most = min(12, problem.pixels, spare // vectors - 1)

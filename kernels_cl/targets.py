@@ -48,7 +48,7 @@ class Schedule:
     serial: bool
     lanes: int
     algorithm: str = "direct"  # or "dot", "im2col", "winograd2" or "winograd4"
-    arithmetic: str = "float"  # or "twins"; for integers also "pairs", "quads" or "long"
+    arithmetic: str = "float"  # or "twins"; for integers also "pairs", "quads", "bytes" or "long"
     pixels: int = 1  # the register tile: this many positions by `vectors` vectors
     vectors: int = 1
     depth: int = 1  # input channels taken by one load

@@ -59,13 +59,12 @@ def _arithmetics(conv: Conv) -> tuple[str, ...]:
         largest_sum = conv.bounds[0] * int(np.abs(known).sum((2, 3, 4), np.float64).max())
     (raw_image, _), (raw_weights, weights_zero) = unwidened(image), unwidened(weights)
     has_bytes = raw_image.dtype == raw_weights.dtype == np.int8 and weights_zero == 0
+    has_bytes = has_bytes and evaluate(raw_weights) is not None
     allowed = {
         "float": largest_sum <= windows.LARGEST_EXACT_FLOAT,
         "pairs": largest_sum < 2**31 and max(conv.bounds) <= 2**15,
-        "quads": largest_sum < 2**31
-        and has_bytes
-        and image.shape[4] % 4 == 0
-        and evaluate(raw_weights) is not None,
+        "quads": largest_sum < 2**31 and has_bytes and image.shape[4] % 4 == 0,
+        "bytes": largest_sum < 2**30 and has_bytes,
         "long": True,
     }
     return tuple(name for name, is_right in allowed.items() if is_right)
@@ -88,6 +87,9 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
     fill = 0
     if schedule.arithmetic == "quads":
         (image, fill), (weights, _) = unwidened(image), unwidened(weights)
+    elif schedule.arithmetic == "bytes":
+        (image, zero), (weights, _) = unwidened(image), unwidened(weights)
+        image, fill = arithmetic.widen(image, -128, dtype=np.uint8), zero + 128
     elif schedule.arithmetic in ("pairs", "long"):
         image, weights = _as_shorts(image), _as_shorts(weights)
     if schedule.algorithm == "im2col":

@@ -44,6 +44,9 @@ class Pointers:
             return Expression(text, dtype)
 
         def vector(start: Index) -> str:
+            if storage.as_half and lanes == 16:  # too wide for a built-in: see helpers.cl
+                bits = f"(global const ushort *)({_at(pointer, start)})"
+                return f"lc_from_half16(LOAD(global, ushort, 16, {bits}))"
             if storage.as_half:
                 return f"vload_half{lanes}(0, {_at(pointer, start)})"
             return f"LOAD({_space(storage)}, {type_name(dtype)}, {lanes}, {_at(pointer, start)})"
@@ -74,6 +77,9 @@ class Pointers:
                     storage, at_lane(address, lane), Expression(value.lane(lane), value.dtype)
                 )
             return
+        elif storage.as_half and lanes == 16:
+            bits = f"(global ushort *)({_at(pointer, first)})"
+            line = f"STORE(global, ushort, 16, lc_to_half16({text}), {bits});"
         elif storage.as_half:
             line = f"vstore_half{suffix(lanes)}({text}, 0, {_at(pointer, first)});"
         elif lanes > 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...kernels_cl.program import program_text
+from ...kernels_cl.program import Programs
 from ..graph import Shape
 from ..ir.layout import flat_view, stored
 from ..ir.values import Value, View, base_of, credit, identity_offset
@@ -58,14 +58,14 @@ def compile_variant(
     memories = Memories()
     uploads = memories.place_constants([partition.work for partition in partitions], load, run)
     lifetimes = [memories.place_run(partition.work, partition.run) for partition in partitions]
-    programs = _Programs(scheduler.target.kernels_per_program)
-    load_stages = tuple(programs.stage(launch, StageNotes()) for launch in load)
+    writer = _StageWriter(scheduler.target.kernels_per_program)
+    load_stages = tuple(writer.stage(launch, StageNotes()) for launch in load)
     code = []
     for partition, lives in zip(partitions, lifetimes):
         reporter = Reporter(partition.work, partition.tensors)
         in_use = arena.bytes_in_use(lives, len(partition.run))
         stages = [
-            programs.stage(x, reporter.notes(x.group, n)) for x, n in zip(partition.run, in_use)
+            writer.stage(x, reporter.notes(x.group, n)) for x, n in zip(partition.run, in_use)
         ]
         code.append(_bound(partition, stages))
     return Variant(
@@ -73,7 +73,7 @@ def compile_variant(
         scheduler.precision,
         input_shapes,
         tuple(memories.memories),
-        programs.texts(),
+        writer.programs.texts(),
         uploads,
         load_stages,
         tuple(code),
@@ -124,9 +124,9 @@ def _bound(partition: _Partition, stages: Sequence[Stage]) -> PartitionCode:
     return PartitionCode(tuple(inputs), outputs, tuple(stages), guards)
 
 
-class _Programs:
+class _StageWriter:
     def __init__(self, kernels_each: int) -> None:
-        self._kernels_each = kernels_each
+        self.programs = Programs(kernels_each)
         self._kernels: dict[str, tuple[int, str]] = {}
 
     def stage(self, launch: Launch, notes: StageNotes) -> Stage:
@@ -134,9 +134,10 @@ class _Programs:
         group, count = launch.group, len(self._kernels)
         families = [step.call.family.template for step in group.steps if step.call] or ["map"]
         stem = "load" if launch.is_load_time else "_".join(dict.fromkeys(families))
-        program, name = self._kernels.setdefault(
-            text, (count // self._kernels_each, f"{stem}_{count}")
-        )
+        if text not in self._kernels:
+            name = f"{stem}_{count}"
+            self._kernels[text] = (self.programs.add(text.replace("NAME", name)), name)
+        program, name = self._kernels[text]
         arguments = (
             *(Argument(ArgumentKind.MEMORY, memory) for memory in memories),
             *(Argument(ArgumentKind.UINT, number) for number in numbers),
@@ -153,8 +154,3 @@ class _Programs:
         size = schedule.team if schedule.team > 1 else schedule.group_size
         items = -(-launch.items // size) * size
         return Stage(program, name, arguments, items, size, schedule.team > 1, 0, notes)
-
-    def texts(self) -> tuple[str, ...]:
-        kernels = [text.replace("NAME", name) for text, (_, name) in self._kernels.items()]
-        starts = range(0, len(kernels), self._kernels_each)
-        return tuple(program_text(kernels[start : start + self._kernels_each]) for start in starts)

@@ -41,11 +41,24 @@ static bool linker_is_on_path(void) {
   return false;
 }
 
+#define BUILD_OPTIONS "-cl-std=CL1.2 -w"
+
+// PoCL's compiler may be older than the processor, and then leaves its best instructions unused.
+static const char *options_for_wide_pocl(void) {
+#ifdef __x86_64__
+#define HAS(feature) __builtin_cpu_supports("avx512" feature)
+  if (HAS("f") && HAS("cd") && HAS("vl") && HAS("bw") && HAS("dq"))
+    return HAS("vnni") ? BUILD_OPTIONS " -DHOST_AVX512 -DHOST_VNNI"
+                       : BUILD_OPTIONS " -DHOST_AVX512";
+#endif
+  return BUILD_OPTIONS;
+}
+
 // Fills in the rest of `device`, or says why it is of no use.
 static bool describe(Device *device, Error *error) {
   const OpenCL *cl = &device->cl;
   cl_ulong type;
-  cl_uint has_compiler;
+  cl_uint has_compiler, vector_width;
   size_t item_sizes[16];
   char version[256];
 #define ASK(what, place) \
@@ -56,6 +69,7 @@ static bool describe(Device *device, Error *error) {
         ASK(CL_DEVICE_VERSION, version) && ASK(CL_DRIVER_VERSION, device->driver_version) &&
         ASK(CL_DEVICE_COMPILER_AVAILABLE, has_compiler) &&
         ASK(CL_DEVICE_MAX_COMPUTE_UNITS, device->compute_units) &&
+        ASK(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, vector_width) &&
         ASK(CL_DEVICE_MAX_WORK_ITEM_SIZES, item_sizes) &&
         ASK(CL_DEVICE_GLOBAL_MEM_SIZE, device->memory_size) &&
         ASK(CL_DEVICE_MAX_MEM_ALLOC_SIZE, device->largest_allocation) &&
@@ -76,6 +90,8 @@ static bool describe(Device *device, Error *error) {
   bool is_mali = strcasestr(device->name, "mali") || strcasestr(device->name, "immortalis");
   bool is_adreno = strcasestr(device->name, "adreno") || strcasestr(version, "adreno");
   device->target = device->is_cpu ? "cpu" : is_mali ? "mali" : is_adreno ? "adreno" : "gpu";
+  bool is_wide_pocl = device->is_pocl && device->is_cpu && vector_width == 16;
+  device->build_options = is_wide_pocl ? options_for_wide_pocl() : BUILD_OPTIONS;
 
   if (!has_compiler) return FAIL(error, "it has no compiler");
   if (strstr(version, "OpenCL 1.0") == version || strstr(version, "OpenCL 1.1") == version)

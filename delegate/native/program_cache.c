@@ -50,7 +50,7 @@ static bool locate(Entry *entry, const Device *device, const Options *options, B
       !make_private_folder(entry->folder))
     return false;
   int length = asprintf(&entry->key, "%s\n%s\n%s\n%s\n%s", device->name, device->platform_version,
-                        device->driver_version, BUILD_OPTIONS, source.bytes);
+                        device->driver_version, device->build_options, source.bytes);
   if (length < 0) return false;
   entry->key_size = (size_t)length + 1;
   snprintf(entry->path, sizeof entry->path, "%s/" PREFIX "%08x-%x", entry->folder,
@@ -75,7 +75,7 @@ static cl_program build_binary(const Device *device, const unsigned char *binary
   cl_program program =
       cl->CreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, NULL);
   if (!program) return NULL;
-  if (cl->BuildProgram(program, 1, &device->id, BUILD_OPTIONS, NULL, NULL) == CL_SUCCESS)
+  if (cl->BuildProgram(program, 1, &device->id, device->build_options, NULL, NULL) == CL_SUCCESS)
     return program;
   cl->ReleaseProgram(program);
   return NULL;

@@ -33,7 +33,8 @@ static cl_program build(const Device *device, const Options *options, Blob sourc
   cl_int status;
   program = cl->CreateProgramWithSource(device->context, 1, &source.bytes, &source.size, &status);
   if (!cl_ok(status, "clCreateProgramWithSource", error)) return NULL;
-  if (!CL_CALL(cl, error, BuildProgram, program, 1, &device->id, BUILD_OPTIONS, NULL, NULL)) {
+  if (!CL_CALL(cl, error, BuildProgram, program, 1, &device->id, device->build_options, NULL,
+               NULL)) {
     append_build_log(device, program, error);
     cl->ReleaseProgram(program);
     return NULL;

@@ -4,7 +4,5 @@
 #include "device.h"
 #include "plan.h"
 
-#define BUILD_OPTIONS "-cl-std=CL1.2 -w"
-
 cl_program program_acquire(Device *device, const Options *options, Blob source, Error *error);
 void program_release(Device *device, cl_program program);

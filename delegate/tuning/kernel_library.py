@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from ...converter.graph import Subgraph
 from ...converter.plan import MemoryKind, Stage, Variant
-from ...kernels_cl.program import program_text
+from ...kernels_cl.program import Programs
 from ...kernels_cl.targets import TARGETS
+from ..building import build_program
 from ..replay import Replay
 
-_NO_CACHE: Any = False  # trials would only litter PyOpenCL's
 _KERNEL = re.compile(r"^kernel void (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 
 
@@ -41,19 +39,14 @@ class KernelLibrary:
         """For each of the variant's kernels, its program here and its name there."""
         sources = {k: v for text in variant.programs for k, v in kernel_sources(text).items()}
         missing = [text for text in dict.fromkeys(sources.values()) if text not in self._places]
-        most = TARGETS[variant.target].kernels_per_program
-        for start in range(0, len(missing), most):
-            self._build(missing[start : start + most], context)
+        programs, places = Programs(TARGETS[variant.target].kernels_per_program), {}
+        for number, text in enumerate(missing):
+            name = f"trial_{number}"
+            places[text] = (len(self.programs) + programs.add(text.replace("NAME", name)), name)
+        # Trials would only litter PyOpenCL's cache.
+        self.programs += [build_program(context, text, cached=False) for text in programs.texts()]
+        self._places |= places
         return {name: self._places[text] for name, text in sources.items()}
-
-    def _build(self, sources: list[str], context: cl.Context) -> None:
-        names = {text: f"trial_{number}" for number, text in enumerate(sources)}
-        text = program_text([source.replace("NAME", name) for source, name in names.items()])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, text).build(["-cl-std=CL1.2", "-w"], cache_dir=_NO_CACHE)
-        self._places |= {source: (len(self.programs), name) for source, name in names.items()}
-        self.programs.append(program)
 
 
 class LibraryReplay(Replay):

@@ -23,9 +23,11 @@
   % for c in k.unrolled("c", inputs // depth, op.channel_unroll):
 <%
   def weights(v, term):
-      lanes = s.lanes * packed
-      step = c * (depth // packed) + term
-      return k.read(1, group.start, block.number, ky, kx, step, v * lanes + lane(lanes)).vector(lanes)
+      count = s.lanes * packed
+      lanes = min(count, 16)  # more come as several arguments
+      at = (group.start, block.number, ky, kx, c * (depth // packed) + term)
+      starts = range(v * count, (v + 1) * count, lanes)
+      return ", ".join(k.read(1, *at, start + lane(lanes)).vector(lanes) for start in starts)
 
   w = [[weights(v, term) for v in vectors] for term in range(depth // packed)]
 %>

@@ -1,5 +1,31 @@
 ## Each def gives the function lc_NAME for `n` lanes, where `n` is "" for scalars.
 
+## No built-in gets 16 floats. On a processor newer than its compiler, PoCL pairs AVX2 code with a
+## library that passes them in AVX-512 registers, and crashes.
+<%def name="built_in(n, name, *operands)">\
+% if n == "16":
+(float16)(${", ".join(f"{name}({', '.join(f'{x}.{half}' for x in operands)})" for half in ("lo", "hi"))})\
+% else:
+${name}(${", ".join(operands)})\
+% endif
+</%def>
+
+<%def name="wrapped(n, name, count)">
+HELPER float${n} lc_${name}${n}(${", ".join(f"float{n} {x}" for x in "xyz"[:count])}) {
+% if n == "16" and name == "fabs":
+  return as_float16(as_int16(x) & 0x7fffffff);
+% else:
+  % if n == "16" and name == "sqrt":
+#ifdef HAS_AVX512
+  typedef float floats __attribute__((vector_size(64)));
+  return __builtin_astype(__builtin_ia32_sqrtps512(__builtin_astype(x, floats), 4), float16);
+#endif
+  % endif
+  return ${built_in(n, name.rstrip("_"), *"xyz"[:count])};
+% endif
+}
+</%def>
+
 <%def name="exp_parts(n)">\
   // x = whole * ln 2 + r, and exp(r) = 1 + tail. `biased` holds whole in its low bits.
   const float${n} biased = x * 1.44269504f + 12582912.0f, whole = biased - 12582912.0f;
@@ -8,7 +34,7 @@
 </%def>
 
 <%def name="exp(n)">
-static inline float${n} lc_exp${n}(float${n} x) {
+HELPER float${n} lc_exp${n}(float${n} x) {
   x = x < -105.0f ? (float${n})(-105.0f) : x;
   x = x > 89.0f ? (float${n})(89.0f) : x;
 ${exp_parts(n)}\
@@ -19,7 +45,7 @@ ${exp_parts(n)}\
 </%def>
 
 <%def name="expm1_(n)">
-static inline float${n} lc_expm1_${n}(float${n} x) {
+HELPER float${n} lc_expm1_${n}(float${n} x) {
   x = x < -20.0f ? (float${n})(-20.0f) : x;
   x = x > 88.0f ? (float${n})(88.0f) : x;
 ${exp_parts(n)}\
@@ -29,7 +55,7 @@ ${exp_parts(n)}\
 </%def>
 
 <%def name="sigmoid(n)">
-static inline float${n} lc_sigmoid${n}(float${n} x) {
+HELPER float${n} lc_sigmoid${n}(float${n} x) {
   // Past 88.4 the scale becomes infinite and the result exactly 0.
   x = -x;
   x = x < -20.0f ? (float${n})(-20.0f) : x;
@@ -41,7 +67,7 @@ ${exp_parts(n)}\
 </%def>
 
 <%def name="tanh(n)">
-static inline float${n} lc_tanh${n}(float${n} x) {
+HELPER float${n} lc_tanh${n}(float${n} x) {
   x = x + x;
   x = x < -20.0f ? (float${n})(-20.0f) : x;
   x = x > 20.0f ? (float${n})(20.0f) : x;
@@ -54,8 +80,8 @@ ${exp_parts(n)}\
 
 <%def name="erfc(n)">
 // For z >= 0, erfc(z) is exp(-z * z) times a polynomial in t, fitted to a relative 1e-7.
-static inline float${n} lc_erfc${n}(float${n} given) {
-  const float${n} z = fabs(given), t = 1.0f / (1.0f + 0.47f * z);
+HELPER float${n} lc_erfc${n}(float${n} given) {
+  const float${n} z = lc_fabs${n}(given), t = 1.0f / (1.0f + 0.47f * z);
   const float${n} x = z > 9.3f ? (float${n})(-86.49f) : -z * z;
 ${exp_parts(n)}\
   const float${n} scale = as_float${n}((as_uint${n}(biased) + 127u) << 23);
@@ -66,7 +92,7 @@ ${exp_parts(n)}\
 </%def>
 
 <%def name="log(n)">
-static inline float${n} lc_log${n}(float${n} x) {
+HELPER float${n} lc_log${n}(float${n} x) {
   // x = m * 2^e with m near 1, and log(m) = 2 atanh(s). Denormals are scaled up first.
   const float${n} normal = x < FLT_MIN ? x * 16777216.0f : x;
   const uint${n} bits = as_uint${n}(normal) - 0x3f3504f3u;
@@ -81,14 +107,20 @@ static inline float${n} lc_log${n}(float${n} x) {
 </%def>
 
 <%def name="rounding(n, name, mode)">
-static inline float${n} lc_${name}${n}(float${n} x) {
+HELPER float${n} lc_${name}${n}(float${n} x) {
 % if n == "8":
 #ifdef __AVX__
   typedef float floats __attribute__((vector_size(32)));
   return __builtin_astype(__builtin_ia32_roundps256(__builtin_astype(x, floats), ${mode}), float8);
 #endif
+% elif n == "16":
+#ifdef HAS_AVX512
+  typedef float floats __attribute__((vector_size(64)));
+  const floats given = __builtin_astype(x, floats);
+  return __builtin_astype(__builtin_ia32_rndscaleps_mask(given, ${mode}, given, -1, 4), float16);
+#endif
 % endif
-  return ${name}(x);
+  return ${built_in(n, name, "x")};
 }
 </%def>
 <%def name="rint(n)">${rounding(n, "rint", 8)}</%def>
@@ -97,37 +129,70 @@ static inline float${n} lc_${name}${n}(float${n} x) {
 
 <%def name="divide(n)">
 // A device may divide 2.5 ulp off, which floor() would turn into a whole step.
-static inline float${n} lc_divide${n}(float${n} a, float${n} b) {
-  const float${n} rough = a / b, better = rough + fma(-rough, b, a) / b;
-  return isfinite(better) ? better : rough;
+HELPER float${n} lc_divide${n}(float${n} a, float${n} b) {
+  const float${n} rough = a / b, better = rough + lc_fma${n}(-rough, b, a) / b;
+  return lc_fabs${n}(better) < INFINITY ? better : rough;
 }
 </%def>
 
 <%def name="floor_mod(n)">
-static inline float${n} lc_floor_mod${n}(float${n} a, float${n} b) {
-  const float${n} rest = fmod(a, b);
+HELPER float${n} lc_floor_mod${n}(float${n} a, float${n} b) {
+  const float${n} rest = lc_fmod${n}(a, b);
   return (rest != 0.0f && (rest < 0.0f) != (b < 0.0f)) ? rest + b : rest;
 }
 </%def>
 
 <%def name="from_half(n)">
-static inline float${n} lc_from_half${n}(ushort${n} bits) {
+HELPER float${n} lc_from_half${n}(ushort${n} bits) {
+% if n == "16":
+#ifdef HAS_AVX512
+  typedef short words __attribute__((vector_size(32)));
+  typedef float floats __attribute__((vector_size(64)));
+  const floats unused = {0};
+  return __builtin_astype(__builtin_ia32_vcvtph2ps512_mask(__builtin_astype(bits, words), unused, -1, 4), float16);
+#endif
+  return (float16)(lc_from_half8(bits.lo), lc_from_half8(bits.hi));
+% else:
   return vload_half${n}(0, (const half *)&bits);
+% endif
 }
 </%def>
 
 <%def name="to_half(n)">
-static inline ushort${n} lc_to_half${n}(float${n} x) {
+HELPER ushort${n} lc_to_half${n}(float${n} x) {
+% if n == "16":
+#ifdef HAS_AVX512
+  typedef short words __attribute__((vector_size(32)));
+  typedef float floats __attribute__((vector_size(64)));
+  const words unused = {0};
+  return __builtin_astype(__builtin_ia32_vcvtps2ph512_mask(__builtin_astype(x, floats), 0, unused, -1), ushort16);
+#endif
+  return (ushort16)(lc_to_half8(x.lo), lc_to_half8(x.hi));
+% else:
   ushort${n} bits;
   vstore_half${n}_rte(x, 0, (half *)&bits);
   return bits;
+% endif
 }
 </%def>
 
 <%def name="dot_pairs(n)">
-<% wide = 2 * int(n or 1) %>
 // Each lane gains the dot product of `pair` with its own two weights.
-static inline int${n} lc_dot_pairs${n}(int${n} sum, short2 pair, short${wide} weights) {
+% if n == "16":
+HELPER int16 lc_dot_pairs16(int16 sum, short2 pair, short16 low, short16 high) {
+#ifdef HAS_AVX512
+  typedef short words __attribute__((vector_size(64)));
+  typedef int ints __attribute__((vector_size(64)));
+  const int16 pairs = (int16)(as_int(pair)), weights = (int16)(as_int8(low), as_int8(high));
+#ifdef HAS_VNNI
+  return __builtin_astype(__builtin_ia32_vpdpwssd512(__builtin_astype(sum, ints), __builtin_astype(weights, ints), __builtin_astype(pairs, ints)), int16);
+#endif
+  return sum + __builtin_astype(__builtin_ia32_pmaddwd512(__builtin_astype(pairs, words), __builtin_astype(weights, words)), int16);
+#endif
+  return (int16)(lc_dot_pairs8(sum.lo, pair, low), lc_dot_pairs8(sum.hi, pair, high));
+}
+% else:
+HELPER int${n} lc_dot_pairs${n}(int${n} sum, short2 pair, short${2 * int(n or 1)} weights) {
 % if n == "8":
 #ifdef __AVX2__
   typedef short words __attribute__((vector_size(32)));
@@ -137,12 +202,36 @@ static inline int${n} lc_dot_pairs${n}(int${n} sum, short2 pair, short${wide} we
 % endif
   return sum + CONVERT(int${n}, weights.even) * (int)pair.x + CONVERT(int${n}, weights.odd) * (int)pair.y;
 }
+% endif
+</%def>
+
+<%def name="dot_bytes(n)">
+<%
+  lanes = int(n or 1)
+  each = min(lanes, 4)
+  parts = "abcd"[: lanes // each]
+%>
+// Each lane gains the dot product of the unsigned `quad` with its own four signed weights.
+HELPER int${n} lc_dot_bytes${n}(int${n} sum, uchar4 quad, ${", ".join(f"char{4 * each} {x}" for x in parts)}) {
+  const int${n} weights = (int${n})(${", ".join(f"as_int{each if n else ''}({x})" for x in parts)});
+% if lanes >= 4:
+#ifdef HAS_VNNI
+  typedef int ints __attribute__((vector_size(${4 * lanes})));
+  const ints quads = __builtin_astype((int${n})(as_int(quad)), ints);
+  return __builtin_astype(__builtin_ia32_vpdpbusd${32 * lanes}(__builtin_astype(sum, ints), quads, __builtin_astype(weights, ints)), int${n});
+#endif
+% endif
+  const short2 even = as_short2(as_uint(quad) & 0xff00ffu), odd = as_short2(as_uint(quad) >> 8 & 0xff00ffu);
+<% halves = [f"as_short16(weights.{x})" for x in ("lo", "hi")] if n == "16" else [f"as_short{2 * lanes}(weights)"] %>
+  sum = lc_dot_pairs${n}(sum, even, ${", ".join(f"{x} << (short)8 >> (short)8" for x in halves)});
+  return lc_dot_pairs${n}(sum, odd, ${", ".join(f"{x} >> (short)8" for x in halves)});
+}
 </%def>
 
 <%def name="dot_quads(n)">
 <% lanes = int(n or 1) %>
 // Each lane gains the dot product of `quad` with its own four weights.
-static inline int${n} lc_dot_quads${n}(int${n} sum, char4 quad, char${4 * lanes} weights) {
+HELPER int${n} lc_dot_quads${n}(int${n} sum, char4 quad, char${4 * lanes} weights) {
 #if defined(__opencl_c_integer_dot_product_input_4x8bit)
 #define DOT(b) dot(quad, b)
 ## A compiler that names AMD's extensions too, as Oclgrind's does, names all and has none.
@@ -162,7 +251,7 @@ static inline int${n} lc_dot_quads${n}(int${n} sum, char4 quad, char${4 * lanes}
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #endif
 // Four products and their sum, in halves where the device has them.
-static inline float${n} lc_half_products${n}(float4 x, float${n} a, float${n} b, float${n} c, float${n} d) {
+HELPER float${n} lc_half_products${n}(float4 x, float${n} a, float${n} b, float${n} c, float${n} d) {
 #ifdef cl_khr_fp16
   const half4 h = convert_half4(x);
   return convert_float${n}(h.x * convert_half${n}(a) + h.y * convert_half${n}(b)

@@ -11,8 +11,24 @@
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 // A CPU driver's built-ins split vectors up, which costs compile time and often run time.
 #define PRAGMA(text) _Pragma(#text)
+## A kernel that is not serial calls helpers itself, and PoCL's wrappers must be able to inline it.
+% if is_serial:
+// The delegate defines HOST_... for what the processor has, which the compiler may not know.
+#if defined(HOST_VNNI)
+#define FEATURES target("arch=cascadelake"), min_vector_width(512)
+#define HAS_AVX512
+#define HAS_VNNI
+#elif defined(HOST_AVX512)
+#define FEATURES target("arch=skylake-avx512"), min_vector_width(512)
+#define HAS_AVX512
+#endif
+% endif
+#ifndef FEATURES
+#define FEATURES
+#endif
 // PoCL would otherwise compile a kernel's body once for each of its three entry points.
-#define APART __attribute__((noinline))
+#define APART __attribute__((noinline, FEATURES))
+#define HELPER static __attribute__((always_inline, FEATURES))
 #define PREFETCH(p) __builtin_prefetch(p, 0, 2)
 #define ROLLED PRAGMA(clang loop unroll(disable) vectorize(disable) interleave(disable))
 #define UNROLL(count) PRAGMA(clang loop unroll_count(count) vectorize(disable) interleave(disable))
@@ -28,6 +44,7 @@ typedef ${kind}${n} __attribute__((aligned(sizeof(${kind})), may_alias)) loose_$
 #define STORE(space, type, n, x, p) (*(space loose_${"##"}type${"##"}n *)(p) = (x))
 #else
 #define APART
+#define HELPER static inline
 #define PREFETCH(p)
 #define ROLLED
 #define UNROLL(count)

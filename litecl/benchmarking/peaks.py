@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pyopencl
 
+from ..delegate.building import build_program
 from ..delegate.devices import DeviceInfo
+from ..kernels_cl.program import program_text
 
 _CHAINS = 12  # as in peaks.cl
 _ROUNDS = 256
@@ -34,8 +36,8 @@ def measure_peaks(
     profiling = pyopencl.command_queue_properties.PROFILING_ENABLE
     queue = pyopencl.CommandQueue(context, properties=profiling)
     source = resources.files(__package__).joinpath("peaks.cl").read_text()
-    definitions = [f"-DVECTOR=float{lanes}", f"-DROUNDS={_ROUNDS}", "-w"]
-    program = pyopencl.Program(context, source).build(definitions)
+    definitions = f"#define VECTOR float{lanes}\n#define ROUNDS {_ROUNDS}\n"
+    program = build_program(context, program_text([definitions + source]))
     first, second = (pyopencl.Buffer(context, pyopencl.mem_flags.READ_WRITE, size) for _ in "ab")
     pyopencl.enqueue_copy(queue, first, np.ones(size, np.uint8))
 

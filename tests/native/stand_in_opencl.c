@@ -74,6 +74,7 @@ cl_int clGetDeviceInfo(cl_device_id device, QUERY) {
     case CL_DEVICE_COMPILER_AVAILABLE: return NUMBER(cl_uint, setting("STAND_IN_COMPILER", 1));
     case CL_DEVICE_HOST_UNIFIED_MEMORY: return NUMBER(cl_uint, 1);
     case CL_DEVICE_MAX_COMPUTE_UNITS: return NUMBER(cl_uint, 3);
+    case CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT: return NUMBER(cl_uint, 4);
     case CL_DEVICE_MAX_WORK_ITEM_SIZES: return NUMBER(size_t, 256);
     case CL_DEVICE_GLOBAL_MEM_SIZE: return NUMBER(cl_ulong, setting("STAND_IN_MEMORY", 1 << 20));
     case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return NUMBER(cl_ulong, setting("STAND_IN_BUFFER", 1 << 18));

@@ -1,0 +1,36 @@
+"""Builds a program through PyOpenCL, with the options that native/device.c gives it."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+_AVX512 = {"avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq"}
+
+
+def build_program(context: cl.Context, text: str, cached: bool = True) -> cl.Program:
+    options = ["-cl-std=CL1.2", "-w", *_host_options(context.devices[0])]
+    folder: Any = None if cached else False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        return cl.Program(context, text).build(options, cache_dir=folder)
+
+
+def _host_options(device: cl.Device) -> list[str]:
+    is_pocl = "Portable Computing Language" in device.platform.name
+    is_wide_cpu = device.type & cl.device_type.CPU and device.native_vector_width_float == 16
+    if not (is_pocl and is_wide_cpu and _processor_flags() >= _AVX512):
+        return []
+    return ["-DHOST_AVX512", *["-DHOST_VNNI"] * ("avx512_vnni" in _processor_flags())]
+
+
+@functools.cache
+def _processor_flags() -> set[str]:
+    try:
+        return set(Path("/proc/cpuinfo").read_text().split())
+    except OSError:
+        return set()
