@@ -120,11 +120,17 @@ class ConvFamily(ProductFamily):
     def packed(self) -> int:
         return PACKED_CHANNELS[self.schedule.arithmetic]
 
+    @property
+    def block(self) -> int:
+        """The output channels of a tile. If they are all there are, its last vector may overlap."""
+        return min(self.schedule.lanes * self.schedule.vectors, self.outputs)
+
     def totals(self, sums: Sequence[str]) -> Iterator[tuple[int, int, str]]:
         """(first channel, lanes, expression) for one pixel's accumulators."""
         lanes = self.schedule.lanes
         if self.schedule.arithmetic != "twins":
-            yield from ((number * lanes, lanes, name) for number, name in enumerate(sums))
+            for number, name in enumerate(sums):
+                yield min(number * lanes, self.block - lanes), lanes, name
             return
         for number in range(0, len(sums), 2):
             names = sums[number : number + 2]

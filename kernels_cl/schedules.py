@@ -15,6 +15,7 @@ WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4}
 PACKED_CHANNELS = {"float": 1, "long": 1, "twins": 2, "pairs": 2, "quads": 4, "bytes": 4}
 MOST_LANES = {"float": 16, "long": 16, "twins": 8, "pairs": 16, "quads": 4, "bytes": 16}
 _LATENCY = 4.6  # cycles, with some slack, before an accumulator can be used again
+_WIDE_COST = 1.8  # of 512 bits against 256; a Zen 4 does them in two halves
 _VECTOR_SIZES = (1, 2, 4, 8, 16)
 # Below this many multiply-adds the extra launches, and Winograd's rounding, buy nothing.
 _WINOGRAD_WORK = 20_000_000
@@ -43,6 +44,10 @@ class ConvProblem:
         is_dense = self.image[3] == 1 and self.geometry.dilation[1] == 1
         return self.image[4] * (self.geometry.window[1] if is_dense else 1)
 
+    def most_vectors(self, lanes: int, arithmetic: str) -> int:
+        """The last may overlap the one before, but for twins, which are added up in twos."""
+        return self.outputs // lanes if arithmetic == "twins" else -(-self.outputs // lanes)
+
     def accepts(self, s: Schedule) -> bool:
         needed = "float" if s.arithmetic == "twins" else s.arithmetic
         if not _is_sound(s) or needed not in self.arithmetics or s.pixels > self.pixels:
@@ -55,7 +60,8 @@ class ConvProblem:
         return (
             s.algorithm in ("direct", "im2col")
             and s.team == 1
-            and s.lanes * s.vectors <= self.outputs
+            and s.lanes <= self.outputs
+            and s.vectors <= self.most_vectors(s.lanes, s.arithmetic)
             and s.lanes <= MOST_LANES[s.arithmetic]
             and (s.depth == 1 or (s.arithmetic == "float" and channels % s.depth == 0))
             and (not s.weights_in_image or (s.lanes == 4 and s.arithmetic == "float"))
@@ -156,20 +162,23 @@ def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
 
 
 def _register_tiles(problem: ConvProblem, target: Target, arithmetic: str) -> Iterator[Schedule]:
-    most_lanes = target.lanes // 2 if arithmetic == "twins" else target.lanes
-    lanes = widest_lanes(problem.outputs, min(most_lanes, MOST_LANES[arithmetic]))
+    # Twins that fill an AVX-512 register run at half the speed.
+    most_lanes = 4 if arithmetic == "twins" else min(target.lanes, MOST_LANES[arithmetic])
+    widest = widest_lanes(problem.outputs, most_lanes)
     spare = target.registers - 1 - (arithmetic == "pairs")
-    for vectors in range(1, min(8, problem.outputs // lanes) + 1):
-        most = min(12, problem.pixels, spare // vectors - 1)
-        for pixels in range(max(1, most - 4), most + 1):
-            yield Schedule(True, lanes, "direct", arithmetic, pixels, vectors)
+    for lanes in (16, 8) if widest == 16 else (widest,):  # half may fit with less overlap
+        for vectors in range(1, min(8, problem.most_vectors(lanes, arithmetic)) + 1):
+            most = min(12, problem.pixels, spare // vectors - 1)
+            for pixels in range(max(1, most - 4), most + 1):
+                yield Schedule(True, lanes, "direct", arithmetic, pixels, vectors)
 
 
 def _tile_cycles(problem: ConvProblem, s: Schedule) -> float:
     """For a core that does two multiply-adds, two loads and one broadcast a cycle."""
     count = -(-problem.pixels // s.pixels) * -(-problem.outputs // (s.lanes * s.vectors))
-    products, loads = s.pixels * s.vectors, s.pixels + s.vectors
-    step = max(products / 2, s.pixels, loads / 1.7, _LATENCY) + 0.1 * s.vectors
+    vectors = s.vectors * (_WIDE_COST if s.lanes == 16 else 1)
+    products, loads = s.pixels * vectors, s.pixels + vectors
+    step = max(products / 2, s.pixels, loads / 1.7, _LATENCY) + 0.1 * vectors
     straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % s.pixels
     once = (2 * s.pixels if straddles_rows else 0) + products * (1 + (s.arithmetic == "twins"))
     return count * (step * problem.terms / PACKED_CHANNELS[s.arithmetic] + once)

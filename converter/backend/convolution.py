@@ -120,16 +120,17 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
 
 
 def _packed(weights: Value, schedule: Schedule) -> Value:
-    """In the order in which the kernel reads them. The last block overlaps the one before."""
+    """In the order in which the kernel reads them. A last block or vector may overlap."""
     groups, outputs, height, width, inputs = weights.shape
     packed, block = PACKED_CHANNELS[schedule.arithmetic], schedule.lanes * schedule.vectors
     outer = (groups, -(-outputs // block), height, width, inputs // packed)
+    covered, lanes = min(block, outputs), schedule.lanes
     blocks = layout.view(
         weights,
-        (*outer, block, packed),
-        lambda g, b, y, x, c, o, i: (
+        (*outer, schedule.vectors, lanes, packed),
+        lambda g, b, y, x, c, v, o, i: (
             g,
-            (b * block).clamp(0, outputs - block) + o,
+            (b * block).clamp(0, outputs - covered) + (v * lanes).clamp(0, covered - lanes) + o,
             y,
             x,
             c * packed + i,

@@ -7,7 +7,7 @@
   depth = max(s.depth, packed)
   n = s.lanes if s.lanes > 1 else ""
   vectors = range(s.vectors)
-  blocks = [Axis(groups), Axis(op.outputs, s.lanes * s.vectors)]
+  blocks = [Axis(groups), Axis(op.outputs, op.block)]
   tiles = k.tiles(*blocks, *op.pixel_axes) if s.weights_outermost else k.tiles(*op.pixel_axes, *blocks)
 %>
 % for tile in tiles:
