@@ -95,6 +95,19 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Relay:
+    """A launch that may run in place of a partition's stages from `first` up to `end`.
+
+    Its work-groups wait for each other, which only PoCL's x86-64 and aarch64 devices are known to
+    allow. It changes a CONSTANTS memory of counters while it runs.
+    """
+
+    first: int
+    end: int
+    launch: Stage
+
+
+@dataclass(frozen=True)
 class Binding:
     """A host tensor's place in an INPUT or OUTPUT memory. An empty tensor has memory -1.
 
@@ -123,6 +136,7 @@ class PartitionCode:
     outputs: tuple[Binding, ...]
     stages: tuple[Stage, ...]
     guards: tuple[Guard, ...] = ()
+    relays: tuple[Relay, ...] = ()  # in order, and without overlap
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from .family import template
 
 _HELPER_CALL = re.compile(r"\blc_(atan2_|expm1_|[a-z_]+)(\d*)\(")
+_KERNEL = re.compile(r"^kernel void (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 # Built-ins that need no more than a wrapper, with how many operands each takes.
 WRAPPED = dict.fromkeys(("fabs", "sqrt", "round", "sin", "cos", "sinpi", "cospi"), 1)
 WRAPPED |= {"pow": 2, "atan2_": 2, "hypot": 2, "fmod": 2, "fma": 3}
@@ -31,6 +32,10 @@ class Programs:
         self._programs[number].append(kernel)
         return number
 
+    def append(self, number: int, kernel: str) -> None:
+        """For a kernel that calls the functions of others in that program."""
+        self._programs[number].append(kernel)
+
     def texts(self) -> tuple[str, ...]:
         return tuple(map(program_text, self._programs))
 
@@ -41,8 +46,20 @@ def program_text(kernels: Sequence[str]) -> str:
     return "".join([prelude, *dict.fromkeys(_helpers_of(body)), "\n", body])
 
 
+def kernels_in(program: str) -> dict[str, str]:
+    """Each stage's kernel with its own tables and functions, by name. Relays are left out."""
+    sources, start = {}, 0
+    for kernel in _KERNEL.finditer(program):
+        text, name = program[start : kernel.end()], kernel[1]
+        first = re.search(rf"^(__attribute__\(\(reqd_|.*\b{name}(?!\d))", text, re.MULTILINE)
+        assert first is not None
+        sources[name] = text[first.start() :]
+        start = kernel.end()
+    return sources
+
+
 def _is_serial(kernel: str) -> bool:
-    return "APART " in kernel
+    return "APART " in kernel or "ON_CPU" in kernel
 
 
 def _helpers_of(text: str, own: tuple[str, str] | None = None) -> list[str]:

@@ -136,6 +136,11 @@ def plain_schedule(target: Target, extent: int) -> Schedule:
     return Schedule(target.serial, widest_lanes(extent, target.lanes), group_size=target.group_size)
 
 
+def cycles_per_lane(lanes: int) -> float:
+    """Of a CPU's vector instruction, if one of up to 256 bits takes a cycle."""
+    return (_WIDE_COST if lanes == 16 else 1) / lanes
+
+
 def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
     # Pairs are quick only through x86's own instruction, and waste a half on an odd channel.
     likes_pairs = target.lanes >= 8 and problem.image[4] % 2 == 0
@@ -176,7 +181,7 @@ def _register_tiles(problem: ConvProblem, target: Target, arithmetic: str) -> It
 def _tile_cycles(problem: ConvProblem, s: Schedule) -> float:
     """For a core that does two multiply-adds, two loads and one broadcast a cycle."""
     count = -(-problem.pixels // s.pixels) * -(-problem.outputs // (s.lanes * s.vectors))
-    vectors = s.vectors * (_WIDE_COST if s.lanes == 16 else 1)
+    vectors = s.vectors * s.lanes * cycles_per_lane(s.lanes)
     products, loads = s.pixels * vectors, s.pixels + vectors
     step = max(products / 2, s.pixels, loads / 1.7, _LATENCY) + 0.1 * vectors
     straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % s.pixels
@@ -198,7 +203,9 @@ def _cheapest_cpu_algorithm(problem: ConvProblem, target: Target) -> str:
     def cycles(tiles: int, points: int, transforms: float) -> float:
         weight_bytes = 4 * points * inputs * outputs
         products = tiles * points * (inputs * outputs / 2 + transforms * (inputs + outputs))
-        return products / target.lanes + (weight_bytes / 8 if weight_bytes > CACHE_BYTES else 0)
+        return products * cycles_per_lane(target.lanes) + (
+            weight_bytes / 8 if weight_bytes > CACHE_BYTES else 0
+        )
 
     costs = {"direct": cycles(problem.pixels, 9, 0)}
     for name, tile in WINOGRAD_TILES.items():

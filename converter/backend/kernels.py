@@ -75,16 +75,20 @@ def kernel_text(launch: Launch) -> tuple[str, list[int], list[int]]:
     parameters = [*memories.values(), *(f"uint at{n}" for n in range(len(offsets)))]
     parameters += [f"uint n{n}" for n in range(len(launch.numbers))]
     schedule = launch.group.steps[0].schedule
+    declared = ", ".join(parameters)
     if schedule.serial:
         before, lines = _serial_kernel(launch, pointers)
+        # A relay calls this function too.
+        head = f"APART void NAME_share({', '.join(['uint item', 'uint items', *parameters])}) {{"
+        before += "\n".join([head, *lines, "}\n"])
+        names = "".join(f", {parameter.split()[-1]}" for parameter in parameters)
+        lines = [f"  NAME_share(get_global_id(0), get_global_size(0){names});"]
     else:
         lines = [f"  {kind}{name} = {at};" for name, (kind, at) in pointers.items() if at != name]
         before, lines = "", ["  typedef int index_t;", *lines, launch.body]
     size = 1 if schedule.serial else schedule.team if schedule.team > 1 else 0
     attribute = f"__attribute__((reqd_work_group_size({size}, 1, 1)))\n" if size else ""
-    text = "\n".join(
-        [f"{before}{attribute}kernel void NAME({', '.join(parameters)}) {{", *lines, "}\n"]
-    )
+    text = "\n".join([f"{before}{attribute}kernel void NAME({declared}) {{", *lines, "}\n"])
     return text, [memory for memory, _ in memories], offsets + launch.numbers
 
 
@@ -93,10 +97,7 @@ def _serial_kernel(launch: Launch, pointers: dict[str, tuple[str, str]]) -> tupl
     group = launch.group
     known = {**pointers, **{f"n{n}": ("uint ", f"n{n}") for n in range(len(launch.numbers))}}
     known |= {"item": ("uint ", "item"), "items": ("uint ", "items")}
-    lines = [
-        "  typedef long index_t;",
-        "  const uint item = get_global_id(0), items = get_global_size(0);",
-    ]
+    lines = ["  typedef long index_t;"]
     for number, (element, scratch) in launch.scratches.items():
         size = scratch.rows * scratch.row_size
         lines.append(f"  {element} {scratch.name}[{size}] __attribute__((aligned(64)));")

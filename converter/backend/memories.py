@@ -33,7 +33,7 @@ class Memories:
             if buffer.image_width:
                 pixel = 8 if buffer.kind == MemoryKind.HALF_IMAGE else 16
                 height = buffer.size // pixel // buffer.image_width
-                buffer.memory = self._add(
+                buffer.memory = self.add(
                     Memory(buffer.kind, buffer.size, buffer.image_width, height)
                 )
         static = [buffer for buffer in touched if buffer.kind == MemoryKind.LOAD_ONLY]
@@ -64,7 +64,7 @@ class Memories:
                     lifetimes[buffer] = (lifetimes.get(buffer, (stage,))[0], stage)
         if size := arena.place(lifetimes):
             if self._arena < 0:
-                self._arena = self._add(Memory(MemoryKind.ARENA, size))
+                self._arena = self.add(Memory(MemoryKind.ARENA, size))
             self._grow(self._arena, size)
             for buffer in lifetimes:
                 buffer.memory = self._arena
@@ -74,12 +74,12 @@ class Memories:
         memory, size = -1, 0
         for buffer in buffers:
             if memory < 0 or size + buffer.size > _CONSTANTS_EACH:
-                memory, size = self._add(Memory(kind, buffer.size)), 0
+                memory, size = self.add(Memory(kind, buffer.size)), 0
             buffer.memory, buffer.offset = memory, aligned(size)
             size = buffer.offset + buffer.size
             self._grow(memory, size)
 
-    def _add(self, memory: Memory) -> int:
+    def add(self, memory: Memory) -> int:
         self.memories.append(memory)
         return len(self.memories) - 1
 

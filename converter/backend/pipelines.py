@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels_cl.index import Index, flatten, variable
-from ...kernels_cl.schedules import CACHE_BYTES
+from ...kernels_cl.schedules import CACHE_BYTES, PACKED_CHANNELS, cycles_per_lane
 from ...kernels_cl.targets import Target
 from ..ir.values import Apply, Value, View
 from .access import trace
@@ -29,8 +29,8 @@ Rows = NDArray[np.int64]
 MOST_STEPS = 10
 MOST_OPERANDS = 48
 MOST_SCRATCH = 1024 * 1024  # bytes of a thread's stack
-LAUNCH_CYCLES = 8_000  # more when threads must also meet
-MEETING_CYCLES = 50_000
+LAUNCH_CYCLES = 1_000  # within a relay; more when threads must also meet
+MEETING_CYCLES = 3_000
 NEAR_CYCLES_PER_BYTE, FAR_CYCLES_PER_BYTE = 0.01, 0.06
 
 
@@ -312,7 +312,9 @@ def _compute_cycles(step: Step, target: Target) -> float:
     slow = ("exp", "tanh", "sigmoid", "log", "pow", "sin", "cos", "erfc", "div", "sqrt")
     each = 1 + sum(8 if name in slow else 0.4 for name in functions)
     if step.call is None:
-        return step.result.size * each / target.lanes
+        return step.result.size * each * cycles_per_lane(target.lanes)
     family = step.call.family
-    flops_per_cycle = family.schedule.lanes * (4 if family.row_pixels else 2)
-    return family.flops / flops_per_cycle + step.call.size * (each - 1) / family.schedule.lanes
+    products = family.flops / (4 if family.row_pixels else 2)
+    if family.schedule.arithmetic in ("pairs", "bytes"):
+        products /= PACKED_CHANNELS[family.schedule.arithmetic] * 0.75
+    return (products + step.call.size * (each - 1)) * cycles_per_lane(family.schedule.lanes)

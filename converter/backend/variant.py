@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...kernels_cl.program import Programs
 from ..graph import Shape
@@ -27,6 +27,7 @@ from .memories import Memories
 from .notes import Reporter
 from .pipelines import Group, group_steps
 from .region import Bundle, Region, bundles
+from .relays import RelayWriter
 from .rewrites import rewrite
 from .scheduler import Scheduler
 from .sharing import share_kernels
@@ -60,6 +61,7 @@ def compile_variant(
     lifetimes = [memories.place_run(partition.work, partition.run) for partition in partitions]
     writer = _StageWriter(scheduler.target.kernels_per_program)
     load_stages = tuple(writer.stage(launch, StageNotes()) for launch in load)
+    relay_writer = RelayWriter(writer.programs, memories, scheduler.target.compute_units)
     code = []
     for partition, lives in zip(partitions, lifetimes):
         reporter = Reporter(partition.work, partition.tensors)
@@ -67,14 +69,15 @@ def compile_variant(
         stages = [
             writer.stage(x, reporter.notes(x.group, n)) for x, n in zip(partition.run, in_use)
         ]
-        code.append(_bound(partition, stages))
+        cycles = [launch.group.work_cycles for launch in partition.run]
+        code.append(replace(_bound(partition, stages), relays=relay_writer.relays(stages, cycles)))
     return Variant(
         scheduler.target.name,
         scheduler.precision,
         input_shapes,
         tuple(memories.memories),
         writer.programs.texts(),
-        uploads,
+        (*uploads, *relay_writer.uploads),
         load_stages,
         tuple(code),
     )

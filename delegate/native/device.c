@@ -90,6 +90,9 @@ static bool describe(Device *device, Error *error) {
   bool is_mali = strcasestr(device->name, "mali") || strcasestr(device->name, "immortalis");
   bool is_adreno = strcasestr(device->name, "adreno") || strcasestr(version, "adreno");
   device->target = device->is_cpu ? "cpu" : is_mali ? "mali" : is_adreno ? "adreno" : "gpu";
+#if defined(__x86_64__) || defined(__aarch64__)
+  device->runs_relays = device->is_pocl && device->is_cpu;
+#endif
   bool is_wide_pocl = device->is_pocl && device->is_cpu && vector_width == 16;
   device->build_options = is_wide_pocl ? options_for_wide_pocl() : BUILD_OPTIONS;
 

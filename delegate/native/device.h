@@ -14,7 +14,7 @@ typedef struct Device {
   char name[256], platform_name[256], platform_version[256], driver_version[256];
   const char *target;  // "cpu", "gpu", "mali" or "adreno"
   const char *build_options;
-  bool is_cpu, is_pocl;
+  bool is_cpu, is_pocl, runs_relays;
   cl_uint compute_units, has_images, has_unified_memory;
   cl_ulong memory_size, largest_allocation, local_memory_size;
   size_t largest_group, largest_image_width, largest_image_height;

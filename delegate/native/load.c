@@ -108,10 +108,15 @@ static bool choose_work_sizes(const Device *device, Launch *launch, Error *error
 }
 
 // Each stage has a kernel object of its own, so that its arguments are set only once.
-static bool create_launches(Loaded *loaded, Stages stages, Launches *launches, Error *error) {
+static bool create_launches(Loaded *loaded, Stages stages, Relays relays, Launches *launches,
+                            Error *error) {
   const OpenCL *cl = &loaded->device->cl;
   if (!NEW_ARRAY(launches->items, stages.count)) return FAIL_NO_MEMORY(error);
-  FOR_EACH(const Stage, stage, stages) {
+  if (!loaded->device->runs_relays) relays.count = 0;
+  for (size_t next = 0, relay = 0; next < stages.count;) {
+    bool is_relayed = relay < relays.count && relays.items[relay].first == next;
+    const Stage *stage = is_relayed ? &relays.items[relay].launch : &stages.items[next];
+    next = is_relayed ? relays.items[relay++].end : next + 1;
     cl_int status;
     cl_kernel kernel =
         cl->CreateKernel(loaded->programs[stage->program], stage->kernel.bytes, &status);
@@ -197,11 +202,12 @@ static bool create_objects(Loaded *loaded, const Options *options, const TfLiteT
   for (size_t i = 0; i < variant->partitions.count; i++) {
     LoadedPartition *partition = &loaded->partitions[i];
     partition->code = &variant->partitions.items[i];
-    if (!create_launches(loaded, partition->code->stages, &partition->launches, error) ||
+    if (!create_launches(loaded, partition->code->stages, partition->code->relays,
+                         &partition->launches, error) ||
         !plan_transfers(variant, partition, tensors, outputs[i], error))
       return false;
   }
-  return create_launches(loaded, variant->load_stages, &loaded->load_launches, error);
+  return create_launches(loaded, variant->load_stages, (Relays){0}, &loaded->load_launches, error);
 }
 
 static bool enqueue_write(Loaded *loaded, size_t memory, size_t offset, size_t size,

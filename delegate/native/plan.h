@@ -66,6 +66,13 @@ typedef struct {
 typedef LIST(Stage) Stages;
 
 typedef struct {
+  size_t first, end;
+  Stage launch;
+} Relay;
+
+typedef LIST(Relay) Relays;
+
+typedef struct {
   int32_t tensor;
   Ints shape;
   int32_t memory;
@@ -84,6 +91,7 @@ typedef struct {
   Bindings inputs, outputs;
   Stages stages;
   LIST(Guard) guards;
+  Relays relays;
 } PartitionCode;
 
 typedef struct {

@@ -64,6 +64,14 @@ static bool check_variant(const Plan *plan, const Variant *variant, Error *error
         !check_bindings(variant, code->outputs, MEMORY_OUTPUT, error) ||
         !check_stages(variant, code->stages, false, error))
       return false;
+    size_t covered = 0;
+    FOR_EACH(Relay, relay, code->relays) {
+      REQUIRE(covered <= relay->first && relay->first < relay->end &&
+                  relay->end <= code->stages.count,
+              "a relay does not fit its stages");
+      if (!check_stages(variant, (Stages){1, &relay->launch}, false, error)) return false;
+      covered = relay->end;
+    }
     FOR_EACH(const Guard, guard, code->guards) {
       const Memory *memory = holder(variant, guard->memory, guard->offset, 1);
       REQUIRE(memory && memory->kind == MEMORY_OUTPUT, "a guard lies outside its memory");

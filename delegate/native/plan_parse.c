@@ -154,6 +154,12 @@ RECORD(stage, Stage) {
   out->items_per_unit = read_uint(reader);
 }
 
+RECORD(relay, Relay) {
+  out->first = read_size(reader);
+  out->end = read_size(reader);
+  read_stage(reader, &out->launch);
+}
+
 RECORD(binding, Binding) {
   out->tensor = read_index(reader);
   read_ints(reader, &out->shape);
@@ -173,6 +179,7 @@ RECORD(partition_code, PartitionCode) {
   READ_LIST(reader, out->outputs, read_binding);
   READ_LIST(reader, out->stages, read_stage);
   READ_LIST(reader, out->guards, read_guard);
+  if (reader->at < reader->end) READ_LIST(reader, out->relays, read_relay);
 }
 
 RECORD(variant, Variant) {

@@ -10,24 +10,10 @@ import pyopencl as cl
 
 from ...converter.graph import Subgraph
 from ...converter.plan import MemoryKind, Stage, Variant
-from ...kernels_cl.program import Programs
+from ...kernels_cl.program import Programs, kernels_in
 from ...kernels_cl.targets import TARGETS
 from ..building import build_program
 from ..replay import Replay
-
-_KERNEL = re.compile(r"^kernel void (\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
-
-
-def kernel_sources(program: str) -> dict[str, str]:
-    """Each kernel with its own tables and functions, by name, and with NAME for that name."""
-    sources, start = {}, 0
-    for kernel in _KERNEL.finditer(program):
-        text, name = program[start : kernel.end()], re.compile(rf"\b{kernel[1]}(?!\d)")
-        first = re.search(rf"^(__attribute__\(\(reqd_|.*{name.pattern})", text, re.MULTILINE)
-        assert first is not None
-        sources[kernel[1]] = name.sub("NAME", text[first.start() :])
-        start = kernel.end()
-    return sources
 
 
 class KernelLibrary:
@@ -37,7 +23,11 @@ class KernelLibrary:
 
     def link(self, variant: Variant, context: cl.Context) -> dict[str, tuple[int, str]]:
         """For each of the variant's kernels, its program here and its name there."""
-        sources = {k: v for text in variant.programs for k, v in kernel_sources(text).items()}
+        sources = {
+            name: re.sub(rf"\b{name}(?!\d)", "NAME", text)
+            for program in variant.programs
+            for name, text in kernels_in(program).items()
+        }
         missing = [text for text in dict.fromkeys(sources.values()) if text not in self._places]
         programs, places = Programs(TARGETS[variant.target].kernels_per_program), {}
         for number, text in enumerate(missing):

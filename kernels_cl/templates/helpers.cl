@@ -261,3 +261,60 @@ HELPER float${n} lc_half_products${n}(float4 x, float${n} a, float${n} b, float$
 #endif
 }
 </%def>
+
+## The counters of a relay, one to a cache line: the shares that are done, the workers that have
+## left, and for each worker the turn and the number of its shares that are taken. All start at 0.
+## Any worker may take any share, so none ever waits for one that the driver has not started.
+<%def name="next_share(n)">
+#ifdef ON_CPU
+typedef struct {
+  global uint *counters;
+  uint workers, turn, items, owner, finished;
+} Runner;
+enum { TURN_IS_OVER = -1, LEAVE = -2 };
+
+static int take_share(const Runner *r) {
+  const uint start = (r->owner * r->items + r->workers - 1) / r->workers;
+  const uint stop = ((r->owner + 1) * r->items + r->workers - 1) / r->workers;
+  global uint *counter = r->counters + 16 * (2 + r->owner);
+  uint seen = __atomic_load_n(counter, __ATOMIC_RELAXED);
+  for (;;) {
+    const uint taken = seen >> 16 == r->turn ? seen & 0xffff : 0, next = (r->turn << 16) + taken + 1;
+    if (seen >> 16 > r->turn || start + taken >= stop) return -1;
+    if (__atomic_compare_exchange_n(counter, &seen, next, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+      return start + taken;
+  }
+}
+
+// The worker's own shares, then what others have left, and then it waits for `wanted` to be done.
+// It leaves if that takes too long, as when threads outnumber cores; the last to finish goes on.
+APART int lc_next_share(Runner *r, uint wanted, int must_wait, uint patience) {
+  for (uint tried = 0, spins = 0;; spins++) {
+    // A worker with no share of its own gives the owners a moment, since they have the data near.
+    if (tried < r->workers && (tried == 0 || r->items >= r->workers || spins > 32)) {
+      const int item = take_share(r);
+      r->finished += item >= 0;
+      if (item >= 0) return item;
+      r->owner = (r->owner + 1) % r->workers;
+      tried++;
+    } else if (tried == r->workers && (!must_wait || spins > patience)) {
+      return LEAVE;
+    } else {
+      PAUSE();
+    }
+    if (r->finished) __atomic_fetch_add(r->counters, r->finished, __ATOMIC_RELEASE);
+    r->finished = 0;
+    if (__atomic_load_n(r->counters, __ATOMIC_ACQUIRE) >= wanted) return TURN_IS_OVER;
+  }
+}
+#endif
+</%def>
+
+<%def name="leave_relay(n)">
+#ifdef ON_CPU
+APART void lc_leave_relay(global uint *counters, uint workers) {
+  if (__atomic_add_fetch(counters + 16, 1, __ATOMIC_ACQ_REL) < workers) return;
+  for (uint line = 0; line < 2 + workers; line++) counters[16 * line] = 0;
+}
+#endif
+</%def>

@@ -9,6 +9,12 @@
 #define SHARE(count, next) ((index_t)((ulong)(count) * (item + next) / items))
 
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define ON_CPU
+#ifdef __x86_64__
+#define PAUSE() __builtin_ia32_pause()
+#else
+#define PAUSE() __builtin_arm_isb(15)
+#endif
 // A CPU driver's built-ins split vectors up, which costs compile time and often run time.
 #define PRAGMA(text) _Pragma(#text)
 ## A kernel that is not serial calls helpers itself, and PoCL's wrappers must be able to inline it.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from ..converter.graph import Model, Shape, Subgraph
 from ..converter.plan import MemoryKind, Stage, SubgraphPlan, Variant
+from ..kernels_cl.program import kernels_in
 from ..summary import memory_bytes
 
 _MEMORY_GROUPS = {
@@ -17,9 +17,6 @@ _MEMORY_GROUPS = {
     "outputs": (MemoryKind.OUTPUT,),
     "while loading": (MemoryKind.LOAD_ONLY,),
 }
-_KERNEL = re.compile(
-    r"^(?:__attribute__[^\n]*\n)?kernel void (\w+)\(.*?^\}\n?", re.MULTILINE | re.DOTALL
-)
 
 
 @dataclass(frozen=True)
@@ -104,16 +101,19 @@ def describe_variant(subgraph: Subgraph, variant: Variant) -> VariantReport:
 
 def source_of(variant: Variant, stage: Stage) -> str:
     """The stage's program without its other kernels, so that it still compiles."""
-    source = _KERNEL.sub(
-        lambda kernel: kernel[0] if kernel[1] == stage.kernel else "",
-        variant.programs[stage.program],
-    )
-    return re.sub(r"\n{3,}", "\n\n", source).strip()
+    program = variant.programs[stage.program]
+    kernels = kernels_in(program)
+    if stage.kernel not in kernels:
+        return program
+    shared = program[: program.index(next(iter(kernels.values())))]
+    return (shared + kernels[stage.kernel]).strip()
 
 
 def kernel_sources(variant: Variant) -> dict[str, str]:
     """Each kernel's own text, by name."""
-    return {found[1]: found[0] for text in variant.programs for found in _KERNEL.finditer(text)}
+    return {
+        name: text for program in variant.programs for name, text in kernels_in(program).items()
+    }
 
 
 def operator_names(operators: dict[int, str], most: int = 8) -> str:
