@@ -184,6 +184,7 @@ def _tile_cycles(problem: ConvProblem, s: Schedule) -> float:
     vectors = s.vectors * s.lanes * cycles_per_lane(s.lanes)
     products, loads = s.pixels * vectors, s.pixels + vectors
     step = max(products / 2, s.pixels, loads / 1.7, _LATENCY) + 0.1 * vectors
+    step += 0.1 * s.pixels * (s.lanes == 16)
     straddles_rows = problem.geometry.taps > 1 and problem.geometry.output[1] % s.pixels
     once = (2 * s.pixels if straddles_rows else 0) + products * (1 + (s.arithmetic == "twins"))
     return count * (step * problem.terms / PACKED_CHANNELS[s.arithmetic] + once)

@@ -28,13 +28,14 @@ from ..ir.values import (
     use_counts,
     with_operands,
 )
+from .subsampling import subsample
 
 LARGEST_EMBEDDED = 16  # elements; larger constants are computed when the plan loads
 _DEEPEST_BATCH = 100
 
 
 def rewrite(roots: Sequence[Value]) -> dict[Value, Value]:
-    """Maps each value to its rewritten equal: folded, shared with its twins, and batched."""
+    """Maps each value to its rewritten equal: folded, shared with twins, batched and thinned."""
     new: dict[Value, Value] = {}
     twins: dict[object, Value] = {}
     for old in in_order(roots):
@@ -50,7 +51,9 @@ def rewrite(roots: Sequence[Value]) -> dict[Value, Value]:
         value = _rebuilt(old, batched)
         uses[value] = uses[old]
         batched[old] = _batched(value, uses) if isinstance(value, Concat) else value
-    return {old: batched[value] for old, value in new.items() if value in batched}
+    new = {old: batched[value] for old, value in new.items() if value in batched}
+    full = subsample([new[root] for root in roots])
+    return {old: full[value] for old, value in new.items() if value in full}
 
 
 def _rebuilt(old: Value, new: dict[Value, Value]) -> Value:
