@@ -17,7 +17,8 @@ def build_program(context: cl.Context, text: str, cached: bool = True) -> cl.Pro
     folder: Any = None if cached else False
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, text).build(options, cache_dir=folder)
+        program: cl.Program = cl.Program(context, text).build(options, cache_dir=folder)
+    return program
 
 
 def _host_options(device: cl.Device) -> list[str]:

@@ -64,6 +64,7 @@ class ConvProblem:
             and s.vectors <= self.most_vectors(s.lanes, s.arithmetic)
             and s.lanes <= MOST_LANES[s.arithmetic]
             and (s.depth == 1 or (s.arithmetic == "float" and channels % s.depth == 0))
+            and (not s.half_products or s.lanes < 16)
             and (not s.weights_in_image or (s.lanes == 4 and s.arithmetic == "float"))
         )
 
@@ -144,9 +145,9 @@ def cycles_per_lane(lanes: int) -> float:
 def _cpu_conv(problem: ConvProblem, target: Target) -> Schedule:
     # Pairs are quick only through x86's own instruction, and waste a half on an odd channel.
     likes_pairs = target.lanes >= 8 and problem.image[4] % 2 == 0
-    preferred = ("pairs", "float", "long") if likes_pairs else ("float", "pairs", "long")
+    preferred = ["pairs", "float", "long"] if likes_pairs else ["float", "pairs", "long"]
     if target.lanes == 16 and problem.image[4] >= 3:  # AVX-512 usually comes with VNNI
-        preferred = ("bytes", *preferred)
+        preferred.insert(0, "bytes")
     arithmetic = next(kind for kind in preferred if kind in problem.arithmetics)
     has_twins = arithmetic == "float" and likes_pairs and problem.fixed_weights
     few_outputs = problem.outputs < (4 if has_twins else target.lanes)

@@ -59,6 +59,19 @@ def unary(name, shape, *constants):
     return lambda g: g.op(name, [g.input(shape), *constants])
 
 
+def built_ins(shape):
+    """One map through the functions that a driver's library supplies."""
+
+    def build(g):
+        x = g.op("SQRT", [g.op("ABS", [g.input(shape)])])
+        y = g.op("POW", [g.op("ADD", [x, 0.5]), g.op("SIN", [x])])
+        y = g.op("ATAN2", [g.op("COS", [y]), g.op("RSQRT", [y])])
+        steps = g.op("FLOOR_MOD", [g.op("CEIL", [g.input(shape)]), g.op("ADD", [x, 2.0])])
+        return g.op("ADD", [g.op("GELU", [y]), steps])
+
+    return build
+
+
 def chain(*links):
     """Convolutions with depthwise filters between them, so that tensors lie in the arena."""
 
@@ -109,7 +122,7 @@ STRIDED = {"stride_h": 2, "stride_w": 2}
 DILATED = {"dilation_h_factor": 2, "dilation_w_factor": 3}
 INT8, INT16 = {"dtype": np.int8}, {"dtype": np.int16}
 IMAGE, OUTERMOST = {"weights_in_image": True}, {"weights_outermost": True}
-TWINS = {"arithmetic": "twins"}
+TWINS, BYTES = {"arithmetic": "twins"}, {"arithmetic": "bytes"}
 
 GROUPS = {
     "direct": [
@@ -159,6 +172,17 @@ GROUPS = {
         parallel(conv((1, 4, 4, 5), 5, (3, 1), **INT16), 4, arithmetic="long", pixels=3),
         parallel(conv((1, 1, 2, 67), 3, **INT8), 4, "dot", team=8),
     ],
+    "wide_registers": [
+        serial(conv((1, 4, 5, 6), 28, (3, 3)), 16, pixels=5, vectors=2),
+        serial(conv((1, 3, 5, 6), 21, (2, 2), **INT8), 16, arithmetic="pairs", pixels=3, vectors=2),
+        serial(conv((1, 5, 6, 3), 50, (3, 3), **INT8), 16, pixels=4, vectors=2, **BYTES),
+        serial(conv((2, 4, 5, 12), 22, (2, 3), 2, **INT8), 8, pixels=3, vectors=2, **BYTES),
+        serial(conv((1, 6, 4, 5), 7, (3, 3), **INT8), 4, "im2col", pixels=2, **BYTES),
+        serial(conv((1, 1, 1, 70), 3, **INT8), 1, vectors=3, **BYTES),
+        parallel(conv((1, 4, 4, 7), 17, (3, 3), **INT8), 16, pixels=2, **BYTES),
+        parallel(conv((1, 3, 4, 8), 7, (2, 2)), 4, pixels=2, vectors=2, depth=4, **IMAGE),
+    ],
+    "built_ins": [serial(built_ins((3, 2741)), 16), parallel(built_ins((5, 1741)), 16)],
     "windows_and_reductions": [
         serial(depthwise((2, 5, 11, 19), (3, 3)), 16, pixels=4),
         serial(depthwise((1, 7, 13, 5), (2, 5), **DILATED), 4, pixels=3),

@@ -108,6 +108,38 @@ def test_channels_that_are_the_same_at_every_pixel_are_convolved_once():
     assert_matches_reference(content)
 
 
+def residual_block(g, x):
+    y = conv(g, conv(g, x, 8, 3, 8), 8, 1, 8)
+    return g.op(
+        "RELU", [g.op("ADD", [x, g.op("MAX_POOL_2D", [y], filter_width=2, filter_height=3)])]
+    )
+
+
+@both_targets
+@pytest.mark.parametrize("strides", [(2, 2), (3, 2), (1, 4)])
+def test_pixels_that_a_stride_skips_are_not_computed(target, strides):
+    def model(keeps_block):
+        g = Graph()
+        block = residual_block(g, conv(g, g.input((2, 11, 14, 4)), 8, 1, 4))
+        block = g.op("ADD", [conv(g, conv(g, block, 8, 3, 8), 8, 1, 8), block])
+        options = {"stride_h": strides[0], "stride_w": strides[1]}
+        ends = [conv(g, block, outputs, 1, 8, **options) for outputs in (5, 16)]
+        return g.build(*ends, *[block] * keeps_block)
+
+    def flops(content):
+        return sum(stage.notes.flops for stage in stages(content, target))
+
+    assert flops(model(False)) < 0.75 * flops(model(True))
+    assert_matches_reference(model(False), target=target)
+
+
+def test_readers_with_different_strides_each_get_their_pixels():
+    g = Graph()
+    block = residual_block(g, g.input((1, 13, 9, 8)))
+    content = g.build(*(conv(g, block, 8, 1, 8, stride_h=n, stride_w=n) for n in (2, 3)))
+    assert_matches_reference(content)
+
+
 @both_targets
 @pytest.mark.parametrize("between", [None, "NEG"])
 def test_maps_that_do_not_simplify_stay_small(target, between):

@@ -144,6 +144,8 @@ UNSOUND = {
     "guard lies outside": with_code(GOOD, guards=(p.Guard(1, 32, ""),)),
     "argument has no memory": with_code(GOOD, stages=(stage("copy", [5], []),)),
     "released after loading": with_code(GOOD, stages=(stage("copy", [STAGING], []),)),
+    "relay does not fit": with_code(GOOD, relays=(p.Relay(1, 3, stage("copy", [], [])),)),
+    "an argument has no": with_code(GOOD, relays=(p.Relay(0, 2, stage("copy", [5], [])),)),
     "work sizes": add_variant(local_size=3),
 }
 

@@ -13,13 +13,13 @@ import litecl
 from litecl.converter.pipeline import Options
 from litecl.converter.reader import read_model
 from litecl.delegate.devices import require_device
-from litecl.delegate.tuning import search
+from litecl.delegate.tuning import kernel_library, search
 from litecl.delegate.tuning.attribution import Effect, effects
 from litecl.delegate.tuning.search import Search, search_space
 from litecl.delegate.tuning.trials import Bench, Rejected, TimedStage, Timing, Trial, strays
-from litecl.kernels_cl import program
 from litecl.kernels_cl.candidates import candidates
 from litecl.kernels_cl.geometry import Geometry
+from litecl.kernels_cl.program import kernels_in
 from litecl.kernels_cl.schedules import ConvProblem, MapProblem, ReduceProblem, default_schedule
 from litecl.kernels_cl.targets import TARGETS
 from litecl.sample_inputs import seeded_inputs
@@ -197,13 +197,13 @@ def test_a_miscompiled_candidate_is_caught_though_the_output_hides_it(monkeypatc
 
     bench = Bench(read_model(small_model()), Options(("gpu",)), require_device()[1], inputs)
     key, default = next(iter(bench.trial({}, GPU).schedules.items()))
-    built, honest = [], program.program_text
+    built, honest = [], kernel_library.build_program
 
-    def miscompiled(kernels):
-        built.extend(kernels)
-        return honest(kernels).replace("sum1_0 +=", "sum1_0 -=")
+    def miscompiled(context, text, cached):
+        built.extend(kernels_in(text))
+        return honest(context, text.replace("sum1_0 +=", "sum1_0 -="), cached)
 
-    monkeypatch.setattr(program, "program_text", miscompiled)
+    monkeypatch.setattr(kernel_library, "build_program", miscompiled)
     bench.trial({key: dataclasses.replace(default, group_size=8)}, GPU)
     assert not built, "no kernel changed, so none needs building"
     with pytest.raises(Rejected, match="strays"):

@@ -34,7 +34,7 @@ from .sharing import share_kernels
 from .steps import Steps
 from .storage import Buffer, dense_storage
 
-_CYCLES_WORTH_A_THREAD = 30_000
+_CYCLES_WORTH_A_THREAD = 10_000
 _SHARES_PER_UNIT = 64  # small shares stay in the cache, and even out cores of unequal speed
 
 

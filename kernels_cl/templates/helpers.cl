@@ -148,7 +148,7 @@ HELPER float${n} lc_from_half${n}(ushort${n} bits) {
 #ifdef HAS_AVX512
   typedef short words __attribute__((vector_size(32)));
   typedef float floats __attribute__((vector_size(64)));
-  const floats unused = {0};
+  const floats unused = __builtin_astype((float16)(0.0f), floats);
   return __builtin_astype(__builtin_ia32_vcvtph2ps512_mask(__builtin_astype(bits, words), unused, -1, 4), float16);
 #endif
   return (float16)(lc_from_half8(bits.lo), lc_from_half8(bits.hi));
@@ -164,7 +164,7 @@ HELPER ushort${n} lc_to_half${n}(float${n} x) {
 #ifdef HAS_AVX512
   typedef short words __attribute__((vector_size(32)));
   typedef float floats __attribute__((vector_size(64)));
-  const words unused = {0};
+  const words unused = __builtin_astype((short16)(0), words);
   return __builtin_astype(__builtin_ia32_vcvtps2ph512_mask(__builtin_astype(x, floats), 0, unused, -1), ushort16);
 #endif
   return (ushort16)(lc_to_half8(x.lo), lc_to_half8(x.hi));

@@ -4,13 +4,16 @@ import sys
 from pathlib import Path
 
 import lz4.block
-from handwritten_plans import add_model, add_variant, every_feature_plan, plan_for
+from handwritten_plans import add_model, add_variant, every_feature_plan, plan_for, stage, with_code
 
+from litecl.converter.plan import Relay
 from litecl.converter.plan_encoding import encode_plan
 
+RELAY = Relay(0, 2, stage("copy", [0, 1], [0, 0, 8]))
 PLANS = {
     "plain": plan_for(add_model(), add_variant(target="mali")),
     "other_shape": plan_for(add_model(), add_variant((2, 3), items_per_unit=2)),
+    "relay": plan_for(add_model(), with_code(add_variant(), relays=(RELAY,))),
     "every_feature": every_feature_plan(),
 }
 

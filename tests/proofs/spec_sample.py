@@ -19,7 +19,8 @@ FAMILIES = """
     unpack unpack_conv_pack
 """.split()  # noqa: SIM905
 TEMPLATES = {path.stem for path in Path(kernels_cl.__file__).with_name("templates").glob("*.cl")}
-TEMPLATES = TEMPLATES - {"prelude", "helpers"} | {"map"}
+# A relay exists only for a CPU's own compiler: see test_relays.py and test_strict_compile.py.
+TEMPLATES = TEMPLATES - {"prelude", "helpers", "relay"} | {"map"}
 
 
 def elements(case):
