@@ -13,7 +13,7 @@ _AVX512 = {"avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq"}
 
 
 def build_program(context: cl.Context, text: str, cached: bool = True) -> cl.Program:
-    options = ["-cl-std=CL1.2", "-w", *_host_options(context.devices[0])]
+    options = ["-cl-std=CL1.2", "-w", *_driver_options(context.devices[0])]
     folder: Any = None if cached else False
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -21,12 +21,14 @@ def build_program(context: cl.Context, text: str, cached: bool = True) -> cl.Pro
     return program
 
 
-def _host_options(device: cl.Device) -> list[str]:
+def _driver_options(device: cl.Device) -> list[str]:
     is_pocl = "Portable Computing Language" in device.platform.name
-    is_wide_cpu = device.type & cl.device_type.CPU and device.native_vector_width_float == 16
-    if not (is_pocl and is_wide_cpu and _processor_flags() >= _AVX512):
+    if not (is_pocl and device.type & cl.device_type.CPU):
         return []
-    return ["-DHOST_AVX512", *["-DHOST_VNNI"] * ("avx512_vnni" in _processor_flags())]
+    options = ["-D__opencl_c_images=1"]
+    if device.native_vector_width_float == 16 and _processor_flags() >= _AVX512:
+        options += ["-DHOST_AVX512", *["-DHOST_VNNI"] * ("avx512_vnni" in _processor_flags())]
+    return options
 
 
 @functools.cache

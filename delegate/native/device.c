@@ -42,16 +42,18 @@ static bool linker_is_on_path(void) {
 }
 
 #define BUILD_OPTIONS "-cl-std=CL1.2 -w"
+// PoCL 7 declares the image functions only under this macro of OpenCL 3.
+#define POCL_OPTIONS BUILD_OPTIONS " -D__opencl_c_images=1"
 
 // PoCL's compiler may be older than the processor, and then leaves its best instructions unused.
-static const char *options_for_wide_pocl(void) {
+static const char *options_for_pocl_cpu(cl_uint vector_width) {
 #ifdef __x86_64__
 #define HAS(feature) __builtin_cpu_supports("avx512" feature)
-  if (HAS("f") && HAS("cd") && HAS("vl") && HAS("bw") && HAS("dq"))
-    return HAS("vnni") ? BUILD_OPTIONS " -DHOST_AVX512 -DHOST_VNNI"
-                       : BUILD_OPTIONS " -DHOST_AVX512";
+  if (vector_width == 16 && HAS("f") && HAS("cd") && HAS("vl") && HAS("bw") && HAS("dq"))
+    return HAS("vnni") ? POCL_OPTIONS " -DHOST_AVX512 -DHOST_VNNI" : POCL_OPTIONS " -DHOST_AVX512";
 #endif
-  return BUILD_OPTIONS;
+  (void)vector_width;
+  return POCL_OPTIONS;
 }
 
 // Fills in the rest of `device`, or says why it is of no use.
@@ -90,11 +92,11 @@ static bool describe(Device *device, Error *error) {
   bool is_mali = strcasestr(device->name, "mali") || strcasestr(device->name, "immortalis");
   bool is_adreno = strcasestr(device->name, "adreno") || strcasestr(version, "adreno");
   device->target = device->is_cpu ? "cpu" : is_mali ? "mali" : is_adreno ? "adreno" : "gpu";
+  bool is_pocl_cpu = device->is_pocl && device->is_cpu;
+  device->build_options = is_pocl_cpu ? options_for_pocl_cpu(vector_width) : BUILD_OPTIONS;
 #if defined(__x86_64__) || defined(__aarch64__)
-  device->runs_relays = device->is_pocl && device->is_cpu;
+  device->runs_relays = is_pocl_cpu;
 #endif
-  bool is_wide_pocl = device->is_pocl && device->is_cpu && vector_width == 16;
-  device->build_options = is_wide_pocl ? options_for_wide_pocl() : BUILD_OPTIONS;
 
   if (!has_compiler) return FAIL(error, "it has no compiler");
   if (strstr(version, "OpenCL 1.0") == version || strstr(version, "OpenCL 1.1") == version)

@@ -20,7 +20,8 @@
 ## A kernel that is not serial calls helpers itself, and PoCL's wrappers must be able to inline it.
 % if is_serial:
 // The delegate defines HOST_... for what the processor has, which the compiler may not know.
-#if defined(HOST_VNNI)
+## Later versions of clang may give the VNNI built-ins other types.
+#if defined(HOST_VNNI) && __clang_major__ <= 21
 #define FEATURES target("arch=cascadelake"), min_vector_width(512)
 #define HAS_AVX512
 #define HAS_VNNI

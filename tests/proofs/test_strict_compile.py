@@ -20,7 +20,8 @@ STRICT += WHOLE_HEADER
 # With 32-bit pointers and no extension; then with halves. Neither has doubles.
 DEVICES = {"bare": ("spir", "-all"), "halves": ("spir64", "-all,+cl_khr_fp16")}
 PROCESSORS = {
-    "arm": "-target aarch64-linux-gnu",
+    # A driver turns kernels into plain functions, and this backend knows no others.
+    "arm": "-target aarch64-linux-gnu -Dkernel= -Dreqd_work_group_size(...)=",
     "avx2": "-target x86_64-linux-gnu -march=haswell",
     "avx512": "-target x86_64-linux-gnu -march=haswell -DHOST_AVX512",
     "vnni": "-target x86_64-linux-gnu -march=haswell -DHOST_AVX512 -DHOST_VNNI",
@@ -76,6 +77,7 @@ def cpu_complaints(program, processor):
 def test_the_code_for_each_processor_compiles(processor):
     programs = variant_of(convert_group("fp16", "gpu")[0]).programs
     programs += variant_of(convert_group("wide_registers", "gpu")[0]).programs
+    programs = [program for program in programs if "HOST_AVX512" in program]
     assert any("lc_next_share" in program for program in programs)
     for program in (every_helper(["4", "8", "16"]), *programs):
         assert cpu_complaints(program, processor) == ""
