@@ -12,7 +12,7 @@ from .graph import Model, Operator, Shape, Subgraph, Tensor
 from .host_shapes import HostShapes
 from .ir import layout
 from .ir.values import Input, Value
-from .lowering import DTYPES, Lowered, check_type, lower, tensor_value
+from .lowering import Lowered, check_type, dtype_of, lower, tensor_value
 
 _WEIGHT_MAKERS = ("DEQUANTIZE", "DENSIFY")
 _CONTROL_FLOW = ("WHILE", "IF", "ASSIGN_VARIABLE")
@@ -70,7 +70,7 @@ def _value_of(
         return None
     if tensor.index not in values:
         check_type(tensor)
-        shape, dtype = shapes.get(tensor.index, tensor.shape), DTYPES[tensor.type]
+        shape, dtype = shapes.get(tensor.index, tensor.shape), dtype_of(tensor.type)
         if shape is None:
             raise Unsupported("the shape of an input depends on the data")
         if tensor.data is not None and not tensor.is_variable:

@@ -11,7 +11,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..converter.graph import Subgraph
-from ..converter.lowering import DTYPES
+from ..converter.lowering import dtype_of
 from ..converter.plan import ArgumentKind, Memory, MemoryKind, Stage, StageResult, Variant
 from .building import build_program
 
@@ -63,7 +63,7 @@ class Replay:
         return cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), local)
 
     def read(self, result: StageResult) -> Array:
-        dtype = DTYPES[result.dtype.upper()]
+        dtype = dtype_of(result.dtype.upper())
         reaches = [(size - 1) * stride for size, stride in zip(result.shape, result.strides)]
         below, above = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
         start = result.offset + below * dtype.itemsize
@@ -74,7 +74,7 @@ class Replay:
     def outputs(self, partition: int) -> dict[int, Array]:
         return {
             binding.tensor: self._get(binding.memory, binding.offset, binding.size)
-            .view(DTYPES[self._subgraph.tensors[binding.tensor].type])
+            .view(dtype_of(self._subgraph.tensors[binding.tensor].type))
             .reshape(binding.shape)
             for binding in self.variant.partitions[partition].outputs
         }

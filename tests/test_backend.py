@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from forced_schedules import run_converted
 from hypothesis import given
 from hypothesis import strategies as st
 from model_builder import (
@@ -160,6 +161,27 @@ def test_a_wide_pack_stays_within_the_guaranteed_argument_space(target):
     content = g.build(g.op("PACK", parts, values_count=150, axis=1))
     assert max(len(stage.arguments) for stage in stages(content, target)) * 8 <= 1024
     assert_matches_reference(content, target=target)
+
+
+@pytest.mark.parametrize("width", [8, 16])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_results_too_large_for_the_caches_are_streamed_whole(width, dtype):
+    side = 8 * 4 // np.dtype(dtype).itemsize
+    shapes = [(side, 64, 65, 64), (side + 1, 67, 61, 70), (side * 16, 129, 128, 4)]
+    inputs = [np.random.default_rng(0).integers(-128, 128, x).astype(dtype) for x in shapes]
+    g, expected, outputs = Graph(), [], []
+    tensors = [g.input(shape, dtype) for shape in shapes]
+    for n, order in [(0, (3, 2, 1, 0)), (0, (2, 0, 1, 3)), (1, (0, 3, 1, 2)), (1, (2, 0, 1, 3))]:
+        outputs.append(g.op("TRANSPOSE", [tensors[n], list(order)]))
+        expected.append(inputs[n].transpose(order))
+    parts = g.op("UNPACK", [tensors[2]], outputs=4, num=4, axis=3)
+    outputs += [parts[3], g.op("PACK", parts[::-1], values_count=4, axis=3)]
+    expected += [inputs[2][..., 3], inputs[2][..., ::-1]]
+    conversion = convert_model(g.build(*outputs), Options(("cpu",), vector_width=width))
+    # A turned tile of bytes is narrower than a cache line, so only the other copies stream.
+    streams = conversion.plan.subgraphs[0].variants[0].programs[0].count("  STREAM(")
+    assert streams >= (3 if dtype == np.float32 else 2)
+    assert_same(run_converted(conversion.content, inputs), expected)
 
 
 def test_a_graph_that_is_invalid_at_its_stored_shape_runs_after_a_resize():

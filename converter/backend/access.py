@@ -86,12 +86,17 @@ class Access:
         assert self._call is not None
         value = self._call.operands[operand]
         value = value.source if isinstance(value, Apply) and not self._is_stored(value) else value
+        self.prefetch_value(value, position)
+
+    def prefetch_value(self, value: Value, position: Index) -> None:
         if value in self._places:
             self._pointers.prefetch(self._places[value], position)
 
-    def write(self, position: Index, value: Expression, beyond: Index | int = 0) -> None:
+    def write(
+        self, position: Index, value: Expression, beyond: Index | int = 0, streams: bool = False
+    ) -> None:
         storage = self._places[self._result]
-        self._pointers.store(storage, storage.address(position) + beyond, value)
+        self._pointers.store(storage, storage.address(position) + beyond, value, streams)
 
     def compute(self, value: Value, position: Index) -> Expression:
         known: Expression | None = self.source.recall((value, position))

@@ -9,59 +9,30 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from ...kernels_cl.expressions import Expression, joined, lane_index, type_name, widest_lanes
+from ...kernels_cl.expressions import (
+    Expression,
+    at_lane,
+    joined,
+    lane_index,
+    type_name,
+    widest_lanes,
+)
 from ...kernels_cl.grid import Axis, Grid, Rows
-from ...kernels_cl.index import Index, flatten, variable
+from ...kernels_cl.index import Index, flatten
 from ..ir.values import Concat
 from .access import Access, Places, trace
 from .fusion import LONGEST_INTERLEAVE
+from .pieces import Addresses, Loop, Piece, cut_of, divisor_of
 from .steps import Step
 from .storage import Buffer
 
 _MOST_PIECES = 16
 _CACHE_LINE = 64
 _TURNED_BLOCK = 64  # elements each way that a transposition finishes before it moves on
+_STREAMED_BYTES = 8 << 20  # a result this large would not stay in the caches
+_SHORT_RUN, _RUNS_AT_ONCE = 512, 16  # bytes that are too few to read at a time; how many to join
 _SMALL_PIECE = 256  # elements; smaller ones are not worth the code
-
-
-@dataclass(frozen=True)
-class Loop:
-    name: str
-    extent: int
-
-    @property
-    def index(self) -> Index:
-        return variable(self.name, 0, self.extent - 1)
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A box of the result: nested loops, and the flat position in terms of them."""
-
-    loops: tuple[Loop, ...]
-    position: Index
-
-    @property
-    def size(self) -> int:
-        return math.prod(loop.extent for loop in self.loops)
-
-    def replaced(self, old: Loop, new: Sequence[Loop], index: Index | int) -> Piece:
-        at = self.loops.index(old)
-        loops = (*self.loops[:at], *(x for x in new if x.extent > 1), *self.loops[at + 1 :])
-        return Piece(loops, self.position.substitute({old.name: index}))
-
-
-@dataclass(frozen=True)
-class Addresses:
-    store: Index
-    loads: list[Index]
-    tests: list[Index]
-
-    @property
-    def all(self) -> list[Index]:
-        return [self.store, *self.loads, *self.tests]
 
 
 class MapWriter:
@@ -70,11 +41,20 @@ class MapWriter:
         self._names = (f"#{number}" for number in itertools.count())
         self._row = Loop("#row", step.rows if isinstance(grid, Rows) else 1)
         self._spare_pieces = 0 if step.result.is_static else _MOST_PIECES
+        storage = places[step.result]
+        self._is_huge = (
+            step.schedule.serial
+            and isinstance(storage.buffer, Buffer)
+            and storage.buffer.size >= _STREAMED_BYTES
+            and not (storage.as_half or step.result.is_static)
+        )
 
     def write(self) -> None:
         for box in self._boxes():
             for piece, addresses in self._simplified(box):
                 self._write_piece(*self._merged(piece, addresses))
+        if self._is_huge:
+            self._access.source.statement("STREAMS_END;")
 
     def _loop(self, extent: int) -> Loop:
         return Loop(next(self._names), extent)
@@ -105,13 +85,13 @@ class MapWriter:
     def _simplified(self, piece: Piece) -> Iterator[tuple[Piece, Addresses]]:
         addresses = self._addresses(piece)
         for loop in piece.loops:
-            if divisor := _divisor_of(loop, addresses):
+            if divisor := divisor_of(loop, addresses):
                 outer, inner = self._loop(loop.extent // divisor), self._loop(divisor)
                 index = outer.index * divisor + inner.index
                 yield from self._simplified(piece.replaced(loop, [outer, inner], index))
                 return
             is_unrolled = loop is piece.loops[-1] and _is_unrolled(loop, self._step)
-            cut = _cut_of(loop, addresses)
+            cut = cut_of(loop, addresses)
             if cut and not is_unrolled and self._spare_pieces and piece.size >= _SMALL_PIECE:
                 self._spare_pieces -= 1
                 for start, end in ((0, cut), (cut, loop.extent)):
@@ -147,9 +127,18 @@ class MapWriter:
             self._write_turned(piece, across, addresses)
         else:
             only_moves = all(value.dtype.itemsize <= 2 for value in self._step.computed)
-            self._write_vectors(
-                piece, widest_lanes(piece.loops[-1].extent, lanes * (1 + only_moves))
-            )
+            lanes = widest_lanes(piece.loops[-1].extent, lanes * (1 + only_moves))
+            self._write_vectors(piece, lanes, self._loop_to_follow(piece, addresses))
+
+    def _loop_to_follow(self, piece: Piece, addresses: Addresses) -> Loop | None:
+        """An outer loop along which the loads go on, if the innermost one reads only a little."""
+        *outer, last = piece.loops
+        if not self._is_huge or last.extent * self._step.result.dtype.itemsize > _SHORT_RUN:
+            return None
+        for loop in outer[:-1]:
+            if all(at.step(loop.name) == last.extent for at in addresses.loads):
+                return loop
+        return None
 
     def _loop_to_turn(self, piece: Piece, addresses: Addresses) -> Loop | None:
         """An outer loop that suits the loads, if the innermost one suits only the store."""
@@ -174,14 +163,25 @@ class MapWriter:
                 at[loop.name] = at.get(loop.name, 0) + tile.start
             yield at
 
-    def _write_vectors(self, piece: Piece, lanes: int) -> None:
+    def _write_vectors(self, piece: Piece, lanes: int, followed: Loop | None = None) -> None:
         along = piece.loops[-1:]
-        levels = [(loop, Axis(loop.extent, lanes if loop in along else 1)) for loop in piece.loops]
+        tiles = dict.fromkeys(along, lanes)
+        tiles |= {followed: min(followed.extent, _RUNS_AT_ONCE)} if followed else {}
+        levels = [(loop, Axis(loop.extent, tiles.get(loop, 1))) for loop in piece.loops]
+        if followed:
+            levels.insert(-1, (followed, Axis(tiles[followed])))
+        streams = any(self._can_stream(loop.extent) for loop in along)
         for at in self._starts(levels):
             for loop in along:
                 at[loop.name] += lane_index(lanes)
             position = piece.position.substitute(at)
-            self._access.write(position, self._access.compute(self._step.result, position))
+            value = self._access.compute(self._step.result, position)
+            self._access.write(position, value, streams=streams)
+
+    def _can_stream(self, run: int) -> bool:
+        """Streaming a part of a cache line is very slow."""
+        size = run * self._step.result.dtype.itemsize
+        return self._is_huge and (size % _CACHE_LINE == 0 or size >= 64 * _CACHE_LINE)
 
     def _blocked(self, piece: Piece, tiles: dict[Loop, int]) -> list[tuple[Loop, Axis]]:
         """Loops over blocks, cache lines and tiles, so that each line is fetched only once."""
@@ -203,20 +203,27 @@ class MapWriter:
         count = widest_lanes(last.extent, 16 if self._step.schedule.serial else lanes)
         count = last.extent if _is_unrolled(last, self._step) else count
         dtype = self._step.result.dtype
-        for at in self._starts(self._blocked(piece, {across: lanes, last: count})):
+        levels = self._blocked(piece, {across: lanes, last: count})
+        for at in self._starts(levels):
 
             def position(row: Index | int, column: Index | int, at: dict[str, Index] = at) -> Index:
                 moved = {across.name: at[across.name] + row, last.name: at[last.name] + column}
                 return piece.position.substitute({**at, **moved})
 
+            loaded = len(self._access.trace.loads)
             columns = [
                 self._access.compute(self._step.result, position(lane_index(lanes), column))
                 for column in range(count)
             ]
-            if count % lanes == 0:
+            if self._is_huge:
+                self._prefetch_next_block(levels, addresses, loaded)
+            if count % lanes == 0 and count == widest_lanes(count, 16):
                 squares = [self._transposed(columns[n : n + lanes]) for n in range(0, count, lanes)]
-                for row, (n, square) in itertools.product(range(lanes), enumerate(squares)):
-                    self._access.write(position(row, n * lanes + lane_index(lanes)), square[row])
+                streams = self._can_stream(count) and self._can_stream(last.extent)
+                for row in range(lanes):
+                    parts = ", ".join(square[row].text for square in squares)
+                    line = Expression(f"({type_name(dtype, count)})({parts})", dtype, count)
+                    self._access.write(position(row, lane_index(count)), line, streams=streams)
                 continue
             cells = [column.lane(row) for row in range(lanes) for column in columns]
             if (
@@ -224,12 +231,24 @@ class MapWriter:
             ):  # the rows follow on, so vectors can span them
                 for start in range(0, len(cells), lanes):
                     vector = joined(cells[start : start + lanes], dtype)
-                    self._access.write(position(0, 0), vector, beyond=start + lane_index(lanes))
+                    beyond = start + lane_index(lanes)
+                    streams = self._can_stream(count * across.extent)
+                    self._access.write(position(0, 0), vector, beyond, streams)
                 continue
             for row in range(lanes):
                 for start, width in _vector_runs(count, lanes):
                     run: Expression = joined(cells[row * count + start :][:width], dtype)
                     self._access.write(position(row, start + lane_index(width)), run)
+
+    def _prefetch_next_block(
+        self, levels: Sequence[tuple[Loop, Axis]], addresses: Addresses, loaded: int
+    ) -> None:
+        """A block is read in an order that the processor's own prefetcher cannot follow."""
+        moving = [(loop, axis) for loop, axis in levels[:-4] if axis.count > 1]
+        steps = {at.step(loop.name) for loop, _ in moving[-1:] for at in addresses.loads}
+        if len(steps) == 1 and (step := steps.pop()):
+            for value, position in self._access.trace.loads[loaded:]:
+                self._access.prefetch_value(value, at_lane(position, 0) + step * moving[-1][1].tile)
 
     def _transposed(self, square: Sequence[Expression]) -> list[Expression]:
         """Swaps ever larger blocks, in whole-vector shuffles that compilers keep as they are."""
@@ -275,35 +294,3 @@ def _vector_runs(count: int, lanes: int) -> Iterator[tuple[int, int]]:
         width = widest_lanes(count - start, lanes)
         yield start, width
         start += width
-
-
-def _divisor_of(loop: Loop, addresses: Addresses) -> int | None:
-    """A factor of the loop by which some address divides it."""
-    for address in addresses.all:
-        for atom in address.atoms():
-            if atom.kind in ("div", "mod") and atom.inner is not None:
-                divisor, step = atom.operands[0], atom.inner.step(loop.name)
-                if step and divisor % step == 0:
-                    divisor //= abs(step)
-                    if 1 < divisor < loop.extent and loop.extent % divisor == 0:
-                        return divisor
-    return None
-
-
-def _cut_of(loop: Loop, addresses: Addresses) -> int | None:
-    """A turn of the loop at which a test, a clamp or a reflection changes sides."""
-    tests = list(addresses.tests)
-    for address in addresses.all:
-        for atom in address.atoms():
-            if atom.inner is not None and atom.kind == "abs":
-                tests.append(atom.inner)
-            elif atom.inner is not None and atom.kind == "clamp":
-                tests += [atom.inner - atom.operands[0], atom.operands[1] - atom.inner]
-    for test in tests:
-        if (
-            test.names == {loop.name}
-            and (step := test.step(loop.name))
-            and test.low < 0 <= test.high
-        ):
-            return -(test.constant // step) if step > 0 else test.constant // -step + 1
-    return None

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...kernels_cl.expressions import Expression, at_lane, joined, lanes_of, suffix, type_name
+from ...kernels_cl.expressions import (
+    Expression,
+    at_lane,
+    joined,
+    lane_index,
+    lanes_of,
+    suffix,
+    type_name,
+)
 from ...kernels_cl.index import Index
 from ...kernels_cl.source import Source
 from .storage import Buffer, Scratch, Storage
@@ -60,12 +68,18 @@ class Pointers:
                 text = f"{vector(first - (lanes - 1))}.s{backwards}"
             case 2:
                 text = f"({kind})({vector(first)}.even, {vector(first + (lanes - 1))}.odd)"
+            case 4 if lanes >= 8 and not written:
+                pairs = (first + 2 * lane_index(lanes) + n for n in (0, 2 * (lanes - 1)))
+                low, high = (self._source.named(self.load(storage, x, written)) for x in pairs)
+                text = f"({kind})({low}.even, {high}.odd)"
             case _:
                 scalars = [self.load(storage, at_lane(address, i), written) for i in range(lanes)]
                 return joined([scalar.text for scalar in scalars], dtype)
         return Expression(text, dtype, lanes)
 
-    def store(self, storage: Storage, address: Index, value: Expression) -> None:
+    def store(
+        self, storage: Storage, address: Index, value: Expression, streams: bool = False
+    ) -> None:
         lanes, pointer = lanes_of(address), self._pointer(storage, True)
         text, first = value.vector(lanes), at_lane(address, 0)
         if _is_image(storage):
@@ -82,6 +96,8 @@ class Pointers:
             line = f"STORE(global, ushort, 16, lc_to_half16({text}), {bits});"
         elif storage.as_half:
             line = f"vstore_half{suffix(lanes)}({text}, 0, {_at(pointer, first)});"
+        elif lanes > 1 and streams:
+            line = f"STREAM({type_name(storage.dtype)}, {lanes}, {text}, {_at(pointer, first)});"
         elif lanes > 1:
             kind = type_name(storage.dtype)
             line = f"STORE({_space(storage)}, {kind}, {lanes}, {text}, {_at(pointer, first)});"

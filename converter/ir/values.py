@@ -82,7 +82,7 @@ class View(Value):
 
     offset: Index
 
-    @property
+    @functools.cached_property
     def is_reshape(self) -> bool:
         return self.size == self.source.size and self.offset == identity_offset(self.shape)
 
@@ -176,6 +176,7 @@ def axis_name(axis: int) -> str:
     return f"@{axis}"
 
 
+@functools.lru_cache(maxsize=1024)
 def identity_offset(shape: Shape) -> Index:
     return flatten(axes(shape), shape)
 

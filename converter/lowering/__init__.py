@@ -20,7 +20,7 @@ from . import (  # noqa: F401  (importing a family registers its operators)
     spectral,
     transposed_convolution,
 )
-from .op import DTYPES, Op, check_type, tensor_value
+from .op import Op, check_type, dtype_of, tensor_value
 from .registry import LOWERINGS, Lowered, lower
 
-__all__ = ["DTYPES", "LOWERINGS", "Lowered", "Op", "check_type", "lower", "tensor_value"]
+__all__ = ["LOWERINGS", "Lowered", "Op", "check_type", "dtype_of", "lower", "tensor_value"]

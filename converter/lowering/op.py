@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
@@ -19,13 +18,13 @@ from ..ir.values import BOOL, FLOAT, INT, Apply, Constant, DType, Value, in_orde
 from . import quantization
 from .packed_constants import densified, unpacked_nibbles
 
-DTYPES: dict[str, DType] = {
+_DTYPES: dict[str, DType] = {
     name.upper(): np.dtype(name)
     for name in (
         *("float16", "float32", "float64", "complex64", "complex128", "bool"),
         *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     )
-} | {"BFLOAT16": np.dtype(ml_dtypes.bfloat16), "INT4": np.dtype(np.int8)}
+} | {"INT4": np.dtype(np.int8)}
 
 LARGEST_VALUE = 2**31 - 1  # bytes, so that every index fits an int
 HIGHEST_RANK = 30
@@ -34,10 +33,19 @@ _MOST_INTEGERS = 1 << 20  # in an operand that a lowering reads
 _ACTIVATION_RANGES = {0: (None, None), 1: (0.0, None), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
 
+def dtype_of(name: str) -> DType:
+    if name != "BFLOAT16":
+        return _DTYPES[name]
+    import ml_dtypes  # which can take a second
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
 def check_type(tensor: Tensor) -> None:
     if tensor.unreadable:
         raise Unsupported(tensor.unreadable)
-    if tensor.type not in DTYPES or (tensor.type == "INT4" and tensor.data is None):
+    if tensor.type not in (*_DTYPES, "BFLOAT16") or (tensor.type == "INT4" and tensor.data is None):
         raise Unsupported(f"{tensor.type.lower()} tensors are not supported")
 
 
@@ -53,7 +61,7 @@ def check_parts(value: Value) -> None:
 def tensor_value(tensor: Tensor) -> Value:
     """That of a constant tensor."""
     assert tensor.data is not None
-    dtype = DTYPES[tensor.type]
+    dtype = dtype_of(tensor.type)
     if tensor.sparsity is not None:
         if tensor.type == "INT4" or math.prod(tensor.shape) * dtype.itemsize > _LARGEST_SPARSE:
             raise Unsupported("a sparse tensor has four-bit elements or is too large")
@@ -171,7 +179,7 @@ class Op:
         self.variables[self.tensor(number).index] = layout.reshape(value, self[number].shape)
 
     def output_dtype(self, number: int = 0) -> DType:
-        return DTYPES[self.operator.outputs[number].type]
+        return dtype_of(self.operator.outputs[number].type)
 
     def result(self, value: Value, activation: int = 0, number: int = 0) -> Value:
         """Real numbers as an output: activated, and quantized if the output is."""

@@ -12,6 +12,9 @@
 #define ON_CPU
 #ifdef __x86_64__
 #define PAUSE() __builtin_ia32_pause()
+// Writes past the caches, which saves reading each line first. STREAMS_END must follow.
+#define STREAM(type, n, x, p) ((ulong)(p) % sizeof(type${"##"}n) ? (void)STORE(global, type, n, x, p) : __builtin_nontemporal_store(x, (global type${"##"}n *)(p)))
+#define STREAMS_END __builtin_ia32_sfence()
 #else
 #define PAUSE() __builtin_arm_isb(15)
 #endif
@@ -58,4 +61,8 @@ typedef ${kind}${n} __attribute__((aligned(sizeof(${kind})), may_alias)) loose_$
 #define CONVERT(type, x) convert_${"##"}type(x)
 #define LOAD(space, type, n, p) vload${"##"}n(0, p)
 #define STORE(space, type, n, x, p) vstore${"##"}n(x, 0, p)
+#endif
+#ifndef STREAM
+#define STREAM(type, n, x, p) STORE(global, type, n, x, p)
+#define STREAMS_END
 #endif
