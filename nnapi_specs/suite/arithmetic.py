@@ -91,6 +91,7 @@ def _casts() -> Iterator[Recipe]:
         "uint32": "int32",
     }
     pairs = [(source, target) for source, names in targets.items() for target in names.split()]
+    pairs.append(("float32", "complex64"))
     for number, (source, target) in enumerate(pairs):
         yield Recipe(
             "cast", f"{source}_to_{target}", bound(_cast, target), source, _RANKS[number % 5]
