@@ -21,6 +21,7 @@ class Programs:
     def __init__(self, kernels_each: int) -> None:
         self._kernels_each = kernels_each
         self._programs: list[list[str]] = []
+        self._endings: list[list[str]] = []
         self._filling: dict[bool, int] = {}
 
     def add(self, kernel: str) -> int:
@@ -29,15 +30,16 @@ class Programs:
         if number is None or len(self._programs[number]) == self._kernels_each:
             number = self._filling[_is_serial(kernel)] = len(self._programs)
             self._programs.append([])
+            self._endings.append([])
         self._programs[number].append(kernel)
         return number
 
     def append(self, number: int, kernel: str) -> None:
-        """For a kernel that calls the functions of others in that program."""
-        self._programs[number].append(kernel)
+        """For a kernel that calls the functions of others in that program, and follows them all."""
+        self._endings[number].append(kernel)
 
     def texts(self) -> tuple[str, ...]:
-        return tuple(map(program_text, self._programs))
+        return tuple(program_text(a + b) for a, b in zip(self._programs, self._endings))
 
 
 def program_text(kernels: Sequence[str]) -> str:

@@ -184,6 +184,15 @@ def test_results_too_large_for_the_caches_are_streamed_whole(width, dtype):
     assert_same(run_converted(conversion.content, inputs), expected)
 
 
+def test_a_huge_transposition_reads_across_a_padding():
+    g = Graph()
+    x = g.op("PAD", [g.op("SLICE", [g.input((4096, 512)), [0, 0], [4096, 511]]), [[0, 0], [1, 0]]])
+    x = g.op("RESHAPE", [x, [4096, 8, 64]])
+    for _ in range(2):
+        x = g.op("ADD", [x, g.input((4096, 8, 64))])
+    assert_matches_reference(g.build(g.op("TRANSPOSE", [x, [1, 2, 0]])), target="cpu")
+
+
 def test_a_graph_that_is_invalid_at_its_stored_shape_runs_after_a_resize():
     g = Graph()
     x = conv(g, g.input((1, -1, -1, 3)), 8, 5, 3, padding="VALID", shape=(1, -1, -1, 8))

@@ -15,6 +15,7 @@ from litecl.converter.pipeline import Options, convert_model
 from litecl.converter.plan_encoding import encode_plan
 from litecl.delegate import loader
 from litecl.interpreters import delegated_interpreter
+from litecl.kernels_cl.program import kernels_in
 
 SHAPE = (1, 40, 36, 16)
 
@@ -82,3 +83,17 @@ def test_work_goes_on_when_workers_leave_at_once_and_across_launches(monkeypatch
     conversion = converted()
     assert 1 < len(code_of(conversion).relays) < len(code_of(conversion).stages)
     assert count_differences(conversion.content, with_code(conversion, relays=())) == 0
+
+
+def test_the_kernels_of_later_partitions_can_be_told_from_a_relay():
+    g = Graph()
+    x = g.input(SHAPE)
+    for taps in (3, 2):
+        x = g.op("CONV_2D", [x, weights(16, taps, taps, 16), weights(16)])
+        x = g.op("SUB", [x, g.op("MEAN", [x, [1, 2]], keep_dims=True)])
+        x = g.op("CAST", [g.op("CAST", [x], dtype=np.float64)], dtype=np.float32)
+    [variant] = convert_model(g.build(x), Options(("cpu",))).plan.subgraphs[0].variants
+    assert [len(code.relays) for code in variant.partitions] == [1, 1]
+    kernels = kernels_in(variant.programs[0])
+    assert {stage.kernel for code in variant.partitions for stage in code.stages} <= set(kernels)
+    assert not any("relay" in text for text in kernels.values())

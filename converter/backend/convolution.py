@@ -92,6 +92,7 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
         image, fill = arithmetic.widen(image, -128, dtype=np.uint8), zero + 128
     elif schedule.arithmetic in ("pairs", "long"):
         image, weights = _as_shorts(image), _as_shorts(weights)
+    unpadded_weights = weights
     if schedule.algorithm == "im2col":
         image, weights, geometry = _im2col(image, weights, geometry, fill)
     spare = -image.shape[4] % PACKED_CHANNELS[schedule.arithmetic]
@@ -112,7 +113,7 @@ def _direct(image: Value, weights: Value, geometry: Geometry, schedule: Schedule
     operands = (readable(image, schedule), packed)
     sums: Value = Call((*family.pixel_shape, groups, outputs), family.accumulator, operands, family)
     if fill:  # the products were of stored bytes, with their zero point still in them
-        known = evaluate(weights)
+        known = evaluate(unpadded_weights)
         assert known is not None
         excess = known.sum((2, 3, 4), np.int64) * fill
         sums = arithmetic.sub(sums, layout.constant(excess, INT))

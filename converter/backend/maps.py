@@ -215,7 +215,8 @@ class MapWriter:
                 self._access.compute(self._step.result, position(lane_index(lanes), column))
                 for column in range(count)
             ]
-            if self._is_huge:
+            # A load behind a test may name variables of its own block.
+            if self._is_huge and not addresses.tests:
                 self._prefetch_next_block(levels, addresses, loaded)
             if count % lanes == 0 and count == widest_lanes(count, 16):
                 squares = [self._transposed(columns[n : n + lanes]) for n in range(0, count, lanes)]
