@@ -193,6 +193,15 @@ def test_a_huge_transposition_reads_across_a_padding():
     assert_matches_reference(g.build(g.op("TRANSPOSE", [x, [1, 2, 0]])), target="cpu")
 
 
+@pytest.mark.parametrize("outputs", [1, 2, 3, 6])
+def test_rearranged_weights_fill_whole_pixels_of_an_image(outputs):
+    g = Graph()
+    operands = [[1, 6, 38, outputs], noise(outputs, 2, 5, 16), g.input((1, 3, 19, 16))]
+    content = g.build(g.op("TRANSPOSE_CONV", operands, stride_h=2, stride_w=2))
+    assert MemoryKind.FLOAT_IMAGE in {m.kind for m in variant(content, "adreno").memories}
+    assert_matches_reference(content, target="adreno")
+
+
 def test_a_graph_that_is_invalid_at_its_stored_shape_runs_after_a_resize():
     g = Graph()
     x = conv(g, g.input((1, -1, -1, 3)), 8, 5, 3, padding="VALID", shape=(1, -1, -1, 8))

@@ -50,7 +50,11 @@ class MapWriter:
         )
 
     def write(self) -> None:
+        buffer = self._places[self._step.result].buffer
         for box in self._boxes():
+            if isinstance(buffer, Buffer) and buffer.image_width:
+                self._write_vectors(box, 4)  # whole pixels, so the last loop must not be split
+                continue
             for piece, addresses in self._simplified(box):
                 self._write_piece(*self._merged(piece, addresses))
         if self._is_huge:
@@ -118,10 +122,7 @@ class MapWriter:
 
     def _write_piece(self, piece: Piece, addresses: Addresses) -> None:
         result, lanes = self._step.result, self._step.schedule.lanes
-        buffer = self._places[result].buffer
-        if isinstance(buffer, Buffer) and buffer.image_width:
-            self._write_vectors(piece, 4)
-        elif not piece.loops or lanes == 1 or result.dtype.itemsize > 8:
+        if not piece.loops or lanes == 1 or result.dtype.itemsize > 8:
             self._write_vectors(piece, 1)
         elif across := self._loop_to_turn(piece, addresses):
             self._write_turned(piece, across, addresses)
@@ -165,6 +166,7 @@ class MapWriter:
 
     def _write_vectors(self, piece: Piece, lanes: int, followed: Loop | None = None) -> None:
         along = piece.loops[-1:]
+        assert all(loop.extent >= lanes for loop in along)
         tiles = dict.fromkeys(along, lanes)
         tiles |= {followed: min(followed.extent, _RUNS_AT_ONCE)} if followed else {}
         levels = [(loop, Axis(loop.extent, tiles.get(loop, 1))) for loop in piece.loops]
