@@ -37,10 +37,9 @@ class Progress:
 
 def search_space(target: Target, precision: str, device: DeviceInfo, width: int) -> SearchSpace:
     """Only a CPU is offered the CPU's style, whose few long work-items can hang a GPU."""
+    # A serial plan keeps its style: any other stage would cut a relay, which no trial shows.
     styles = [target]
-    if target.serial:
-        styles.append(TARGETS["gpu"])
-    elif device.target == "cpu":
+    if not target.serial and device.target == "cpu":
         styles.append(replace(TARGETS["cpu"], lanes=width, compute_units=target.compute_units))
     halves = precision == "fp16" and device.half_arithmetic
     return SearchSpace(tuple(styles), device.largest_work_group, device.images, halves)
