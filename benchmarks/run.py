@@ -144,8 +144,11 @@ def draw_chart(results: dict, path: Path) -> bool:
     names, ratios = zip(*ranked)
     figure = Figure(figsize=(8, 1.3 + 0.25 * len(names)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(names, ratios, color=["#3577c1" if r >= 1 else "#d1490f" for r in ratios])
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    colours = ["#3577c1" if ratio >= 1 else "#d1490f" for ratio in ratios]
+    bars = axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=3)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("speed as a multiple of XNNPACK's")
     axes.margins(x=0.08, y=0.01)
