@@ -232,11 +232,10 @@ class MapWriter:
             if (
                 addresses.store.step(across.name) == count
             ):  # the rows follow on, so vectors can span them
+                streams = self._can_stream(count * across.extent)
                 for start in range(0, len(cells), lanes):
                     vector = joined(cells[start : start + lanes], dtype)
-                    beyond = start + lane_index(lanes)
-                    streams = self._can_stream(count * across.extent)
-                    self._access.write(position(0, 0), vector, beyond, streams)
+                    self._access.write(position(0, 0), vector, start + lane_index(lanes), streams)
                 continue
             for row in range(lanes):
                 for start, width in _vector_runs(count, lanes):

@@ -33,8 +33,9 @@ def subsample(roots: Sequence[Value]) -> dict[Value, Value]:
 
     def read(operand: Value, sample: _Sample | None) -> Value:
         value = new[operand]
-        for axis in (0, 1) if sample and not wanted[operand] else ():
-            assert sample is not None
+        if sample is None or wanted[operand]:  # all of it is wanted, or it is thin already
+            return value
+        for axis in (0, 1):
             value = layout.narrow(value, axis + 1, 0, sample.size[axis], sample.stride[axis])
         return value
 
